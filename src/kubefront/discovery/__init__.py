@@ -1,0 +1,1 @@
+"""One set of discovery documents for many servers."""

@@ -1,0 +1,1 @@
+"""Kubernetes' words and formats. No I/O."""

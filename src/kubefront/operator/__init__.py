@@ -1,0 +1,1 @@
+"""Operators whose dependents are owned, watched and cleaned up."""

@@ -1,0 +1,1 @@
+"""Which cluster and which server a request goes to."""

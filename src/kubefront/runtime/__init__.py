@@ -1,0 +1,1 @@
+"""Tasks, metrics and bounded memory. Nothing of HTTP or Kubernetes."""

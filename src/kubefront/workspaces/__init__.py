@@ -1,0 +1,1 @@
+"""kcp workspaces and shards."""
