@@ -1,0 +1,36 @@
+"""The groups that an API server adds by itself to an impersonated user."""
+
+from collections.abc import Sequence
+
+from kubefront.kube.names import is_dns_label, is_dns_subdomain
+
+_AUTHENTICATED = "system:authenticated"
+_UNAUTHENTICATED = "system:unauthenticated"
+
+
+def service_account(username: str) -> tuple[str, str] | None:
+    """The namespace and name of the service account that `username` stands for, if it is a valid one."""
+    match username.split(":"):
+        case ["system", "serviceaccount", namespace, name] if is_dns_label(namespace):
+            return (namespace, name) if is_dns_subdomain(name) else None
+    return None
+
+
+def with_implied_groups(username: str, asked: Sequence[str]) -> tuple[str, ...]:
+    """The groups of a user who is impersonated with the `Impersonate-Group` headers `asked`."""
+    groups = tuple(asked)
+    if not groups and (account := service_account(username)):
+        groups = ("system:serviceaccounts", f"system:serviceaccounts:{account[0]}")
+    implied = _UNAUTHENTICATED if username == "system:anonymous" else _AUTHENTICATED
+    return groups if implied in groups or _UNAUTHENTICATED in groups else (*groups, implied)
+
+
+def without_implied_groups(username: str, groups: tuple[str, ...]) -> tuple[str, ...]:
+    """The fewest `Impersonate-Group` headers that give `groups`.
+
+    Each header needs a right of its own, which a credential that may impersonate only the user lacks.
+    """
+    for asked in ((), groups[:-1]):
+        if with_implied_groups(username, asked) == groups:
+            return asked
+    return groups

@@ -1,0 +1,110 @@
+"""The one request matcher, behind `allow`, `limits` and a scope's `match` and `except`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kubefront.kube.info import RequestInfo
+    from kubefront.kube.user import User
+
+
+class Names:
+    """A set of names, in which a trailing `*` makes an entry a prefix."""
+
+    __slots__ = ("_exact", "_prefixes")
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        patterns = tuple(patterns)
+        self._exact = frozenset(p for p in patterns if not p.endswith("*"))
+        self._prefixes = tuple(p[:-1] for p in patterns if p.endswith("*"))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._exact or name.startswith(self._prefixes)
+
+    def any_of(self, names: frozenset[str]) -> bool:
+        if not self._exact.isdisjoint(names):
+            return True
+        return bool(self._prefixes) and any(name.startswith(self._prefixes) for name in names)
+
+
+class Resources:
+    """A set of resources, each written `RESOURCE[.GROUP][/SUBRESOURCE]`.
+
+    No group means the core group, and no subresource means the resource with all of its subresources.
+    `*.GROUP` is every resource of a group, and `*` every resource.
+    """
+
+    __slots__ = ("_entries",)
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._entries: dict[str, list[tuple[str, str]]] = {}
+        for pattern in patterns:
+            name, _, subresource = pattern.partition("/")
+            resource, _, group = name.partition(".")
+            self._entries.setdefault(resource, []).append(("*" if name == "*" else group, subresource or "*"))
+
+    def __contains__(self, info: RequestInfo) -> bool:
+        if not info.is_resource:
+            return False
+        for resource in (info.resource, "*"):
+            for group, subresource in self._entries.get(resource, ()):
+                if group in (info.group, "*") and subresource in (info.subresource, "*"):
+                    return True
+        return False
+
+
+class Matcher:
+    """Matches when every condition that is given holds; one entry of a condition is enough.
+
+    The two halves can be asked apart, so that a stage can remember the half about the user.
+    """
+
+    __slots__ = ("_clusters", "_groups", "_namespaces", "_resources", "_users", "_verbs")
+
+    def __init__(
+        self,
+        users: Iterable[str] = (),
+        groups: Iterable[str] = (),
+        verbs: Iterable[str] = (),
+        resources: Iterable[str] = (),
+        namespaces: Iterable[str] = (),
+        clusters: Iterable[str] = (),
+    ) -> None:
+        self._users = _names(users)
+        self._groups = _names(groups)
+        self._verbs = _names(verbs)
+        self._namespaces = _names(namespaces)
+        self._clusters = _names(clusters)
+        resources = tuple(resources)
+        self._resources = Resources(resources) if resources else None
+
+    def matches(self, user: User, info: RequestInfo, cluster: str) -> bool:
+        return self.matches_user(user) and self.matches_request(info, cluster)
+
+    def matches_user(self, user: User) -> bool:
+        return (self._users is None or user.name in self._users) and (
+            self._groups is None or self._groups.any_of(user.group_set)
+        )
+
+    def matches_cluster(self, cluster: str) -> bool:
+        return self._clusters is None or cluster in self._clusters
+
+    def matches_request(self, info: RequestInfo, cluster: str, *, any_namespace: bool = False) -> bool:
+        """`any_namespace` waives `namespaces`, for a request that reaches into all of them."""
+        return (
+            (self._verbs is None or info.verb in self._verbs)
+            and (self._resources is None or info in self._resources)
+            and (self._clusters is None or cluster in self._clusters)
+            and (
+                self._namespaces is None
+                or any_namespace
+                or (info.namespace != "" and info.namespace in self._namespaces)
+            )
+        )
+
+
+def _names(patterns: Iterable[str]) -> Names | None:
+    patterns = tuple(patterns)
+    return Names(patterns) if patterns else None
