@@ -1,1 +1,33 @@
-"""The configuration file."""
+"""The configuration file: its keys, its checks, and the reading of every file that a user writes."""
+
+from kubefront.config.authentication import AuthenticationConfig, RequestHeaderConfig, TokenReviewConfig
+from kubefront.config.cluster import (
+    AggregationConfig,
+    CacheConfig,
+    ClusterConfig,
+    FrontProxyConfig,
+    KcpConfig,
+)
+from kubefront.config.errors import ConfigError
+from kubefront.config.gateway import AdminConfig, AuditConfig, Config, CorsConfig, ListenConfig
+from kubefront.config.rules import LimitConfig, Match, ScopeConfig
+
+__all__ = [
+    "AdminConfig",
+    "AggregationConfig",
+    "AuditConfig",
+    "AuthenticationConfig",
+    "CacheConfig",
+    "ClusterConfig",
+    "Config",
+    "ConfigError",
+    "CorsConfig",
+    "FrontProxyConfig",
+    "KcpConfig",
+    "LimitConfig",
+    "ListenConfig",
+    "Match",
+    "RequestHeaderConfig",
+    "ScopeConfig",
+    "TokenReviewConfig",
+]

@@ -1,0 +1,157 @@
+"""The keys that describe what stands behind the gateway."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from kubefront.config.authentication import AuthenticationConfig
+from kubefront.config.errors import Refused
+from kubefront.config.rules import Match, ScopeConfig
+from kubefront.config.values import ByteCount, HttpsUrl, InputFile, Name, ResourceName, Section
+
+CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
+
+
+def _cluster_name(value: str) -> str:
+    if not CLUSTER_NAME.fullmatch(value):
+        raise ValueError("is part of a URL: begin with a letter or digit, then use only those and . _ -")
+    return value
+
+
+def _service(value: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+", value):
+        raise ValueError("must name a Service as NAMESPACE/NAME")
+    return value
+
+
+class FrontProxyConfig(Section):
+    """The client certificate that API servers accept as an authenticating proxy's."""
+
+    cert_file: InputFile = Field(description="The certificate, signed by the server's request-header CA.")
+    key_file: InputFile = Field(description="Its private key.")
+
+
+class AggregationConfig(Section):
+    """Reaching extension API servers directly."""
+
+    enabled: bool = Field(
+        default=False, description="Follow APIServices and send their requests straight to their servers."
+    )
+    endpoints: Annotated[
+        tuple[tuple[Annotated[str, AfterValidator(_service)], HttpsUrl], ...],
+        WithJsonSchema({"type": "object", "additionalProperties": {"type": "string"}}),
+    ] = Field(
+        default_factory=tuple,
+        description="The URL of a Service, by NAMESPACE/NAME. Left out: the Service's DNS name.",
+    )
+
+    @field_validator("endpoints", mode="before")
+    @classmethod
+    def _as_pairs(cls, value: Any) -> Any:
+        """A mapping in the file, pairs in the model, which must be hashable."""
+        if isinstance(value, tuple):
+            return value
+        if not isinstance(value, dict):
+            raise ValueError("must be a mapping of NAMESPACE/NAME to a URL")
+        return tuple(value.items())
+
+
+class CacheConfig(Section):
+    """Answering reads and watches from memory."""
+
+    resources: tuple[ResourceName, ...] = Field(
+        description='What is cached. "*" is any kind, on first use; Secrets only when named.'
+    )
+    namespaces: tuple[Name, ...] = Field(default=(), description="The namespaces to cache. Empty: all.")
+    consistency: Literal["strict", "readYourWrites"] = Field(
+        default="strict",
+        description="strict keeps every API guarantee; readYourWrites may trail writes made elsewhere.",
+    )
+    max_bytes: ByteCount = Field(
+        default=1 << 30, description="The most that is held. A kind that does not fit is forwarded."
+    )
+
+    @model_validator(mode="after")
+    def _whole_resources(self) -> Self:
+        if not self.resources:
+            raise Refused('must name at least one resource, or "*"', "resources")
+        for index, resource in enumerate(self.resources):
+            if "/" in resource or ("*" in resource and resource != "*"):
+                raise Refused('must be one whole resource, or "*"', "resources", index)
+        return self
+
+
+class ClusterConfig(Section):
+    """One cluster, served at /clusters/NAME."""
+
+    restricting_keys = ("allow",)
+
+    name: Annotated[str, AfterValidator(_cluster_name)] = Field(description="Its name in the URL.")
+    kubeconfig: InputFile | None = Field(
+        default=None, description="The gateway's own login. Left out: the pod's service account."
+    )
+    context: Name | None = Field(default=None, description="The context to use. Left out: the current one.")
+    servers: tuple[HttpsUrl, ...] = Field(
+        default=(), description="The cluster's API servers. Left out: the kubeconfig's one."
+    )
+    servers_from: Literal["endpointSlices"] | None = Field(
+        default=None, description="In place of servers: follow the EndpointSlices of default/kubernetes."
+    )
+    identity: Literal["impersonate", "frontProxy", "passthrough", "self"] = Field(
+        default="impersonate", description="How the API server learns who is calling."
+    )
+    front_proxy: FrontProxyConfig | None = Field(
+        default=None, description="The certificate for identity frontProxy and for aggregation."
+    )
+    authentication: AuthenticationConfig | None = Field(
+        default=None, description="Replaces the top-level authentication for this cluster."
+    )
+    allow: tuple[Match, ...] = Field(
+        default=(), description="A request must fit one of these. Left out: every authenticated caller."
+    )
+    aggregation: AggregationConfig = Field(
+        default_factory=AggregationConfig, description="Reach extension API servers directly."
+    )
+    cache: CacheConfig | None = Field(default=None, description="Answer reads and watches from memory.")
+    scopes: tuple[ScopeConfig, ...] = Field(
+        default=(), description="Confine callers to objects with certain labels. All that match apply."
+    )
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.servers and self.servers_from:
+            raise Refused("cannot be combined with servers", "serversFrom")
+        if self.context and not self.kubeconfig:
+            raise Refused("needs kubeconfig", "context")
+        for index, server in enumerate(self.servers):
+            if server in self.servers[:index]:
+                raise Refused("is listed twice", "servers", index)
+        if self.identity == "frontProxy" and not self.front_proxy:
+            raise Refused("frontProxy needs the certificate: set frontProxy.certFile and keyFile", "identity")
+        if self.aggregation.enabled and not self.front_proxy:
+            raise Refused("needs the certificate: set frontProxy.certFile and keyFile", "aggregation")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_unsafe(self) -> Self:
+        if self.identity == "self" and not self.allow:
+            raise Refused("self lends the gateway's rights to every caller, so it needs allow", "identity")
+        for index, match in enumerate(self.allow):
+            if match.empty:
+                hint = "to admit everyone, write userGroups: [system:authenticated]"
+                raise Refused(f"an empty match would allow anything; {hint}", "allow", index)
+        return self
+
+
+class KcpConfig(Section):
+    """Stand in for kcp's front proxy."""
+
+    mapping_file: InputFile = Field(description="kcp's path mapping file.")
+    root_kubeconfig: InputFile = Field(description="The login to the root shard, where Shards are listed.")
+    shards_kubeconfig: InputFile | None = Field(
+        default=None, description="The login to every shard. Left out: rootKubeconfig."
+    )
+    workspace_authentication: bool = Field(
+        default=False, description="Accept the JWT issuers that a workspace's type names."
+    )

@@ -1,0 +1,37 @@
+"""What goes wrong in a file that a user wrote."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+KeyPath = tuple[str | int, ...]
+
+_MAX_MESSAGE = 1000
+
+
+class ConfigError(Exception):
+    """A problem that the user must fix. Its text is always one printable line."""
+
+    def __init__(self, message: str) -> None:
+        line = "".join(c if c.isprintable() else " " for c in message[:_MAX_MESSAGE])
+        super().__init__(line + ("..." if len(message) > _MAX_MESSAGE else ""))
+
+
+class Refused(ValueError):
+    """Raised by a model's validator to blame a key below the model, so that the error gets that line."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path: KeyPath = path
+
+
+def dotted(path: KeyPath) -> str:
+    """Spell a key as the documentation does: `clusters[0].cache.maxBytes`."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in path)
+    return "".join(parts).removeprefix(".")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` most resembles, whatever its case."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    found = get_close_matches(word[:80].lower(), by_lower, n=1, cutoff=0)
+    return by_lower[found[0]] if found else None

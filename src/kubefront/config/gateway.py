@@ -1,0 +1,214 @@
+"""The configuration file as a whole, and the keys that apply to every cluster."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_validator
+
+from kubefront.config.authentication import AuthenticationConfig
+from kubefront.config.cluster import ClusterConfig, KcpConfig
+from kubefront.config.errors import KeyPath, Refused, nearest
+from kubefront.config.files import load_model
+from kubefront.config.rules import LimitConfig, Match
+from kubefront.config.values import (
+    Address,
+    InputFile,
+    Name,
+    Network,
+    OutputFile,
+    Pattern,
+    Seconds,
+    Section,
+    from_file,
+    split_address,
+)
+
+MAX_SHUTDOWN_DELAY = 30
+
+
+def _filter_name(value: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", value):
+        raise ValueError("must be MODULE:FUNCTION, such as my_filters:no_latest_tag")
+    return value
+
+
+class _Listener(Section):
+    address: Address
+
+    @property
+    def host(self) -> str:
+        return split_address(self.address)[0]
+
+    @property
+    def port(self) -> int:
+        return split_address(self.address)[1]
+
+
+class ListenConfig(_Listener):
+    """The HTTPS port that clients use. Only a configuration built in code may lack the certificate."""
+
+    address: Address = Field(default="127.0.0.1:8443", description="HOST:PORT. Port 0 picks a free one.")
+    cert_file: InputFile | None = Field(default=None, description="The serving certificate and its chain.")
+    key_file: InputFile | None = Field(default=None, description="Its private key.")
+    reuse_port: bool = Field(default=False, description="Let several gateway processes share the port.")
+    trusted_proxies: tuple[Network, ...] = Field(
+        default=(), description="CIDRs whose X-Forwarded-For is believed."
+    )
+    shutdown_delay: Seconds = Field(
+        default=0, description="Seconds between failing readiness and closing the port, at most 30."
+    )
+
+    @model_validator(mode="after")
+    def _complete(self, info: ValidationInfo) -> Self:
+        if from_file(info) or self.cert_file or self.key_file:
+            for key, path in (("certFile", self.cert_file), ("keyFile", self.key_file)):
+                if path is None:
+                    raise Refused("is required", key)
+        if self.shutdown_delay > MAX_SHUTDOWN_DELAY:
+            raise Refused(f"must be at most {MAX_SHUTDOWN_DELAY} seconds", "shutdownDelay")
+        return self
+
+
+class AdminConfig(_Listener):
+    """The plain HTTP port for probes, metrics and the status page."""
+
+    address: Address = Field(default="127.0.0.1:8444", description="HOST:PORT. Port 0 picks a free one.")
+    status_page: Literal["loopback", "everywhere", "off"] = Field(
+        default="loopback", description="Who may see the status page, which shows user names."
+    )
+
+
+class AuditConfig(Section):
+    """Audit events at Metadata level."""
+
+    file: OutputFile = Field(description="The file that events are appended to, one per line.")
+
+
+class CorsConfig(Section):
+    """Web pages that may call the API from a browser."""
+
+    allowed_origins: tuple[Pattern, ...] = Field(
+        default=(), description="Regular expressions for the Origin header, anchored with ^ and $."
+    )
+
+    @model_validator(mode="after")
+    def _anchored(self) -> Self:
+        for index, pattern in enumerate(self.allowed_origins):
+            if not ((pattern.startswith("^") or "//" in pattern) and pattern.endswith("$")):
+                raise Refused(
+                    "must begin with ^ and end with $, or other hosts match", "allowedOrigins", index
+                )
+        return self
+
+
+class Config(Section):
+    """The configuration of a kubefront gateway."""
+
+    api_version: Literal["kubefront/v1"] = Field(default="kubefront/v1", description="The file's version.")
+    kind: Literal["GatewayConfiguration"] = Field(
+        default="GatewayConfiguration", description="What the file is."
+    )
+    listen: ListenConfig = Field(description="The HTTPS port that clients use.")
+    admin: AdminConfig | None = Field(
+        default=None, description="The port for probes, metrics and the status page. Left out: none."
+    )
+    authentication: AuthenticationConfig = Field(
+        default_factory=AuthenticationConfig, description="How callers prove who they are."
+    )
+    default_cluster: Name | None = Field(
+        default=None, description="The cluster that is also served at /. Left out: the only one, if so."
+    )
+    clusters: tuple[ClusterConfig, ...] = Field(default=(), description="Each is served at /clusters/NAME.")
+    kcp: KcpConfig | None = Field(default=None, description="In place of clusters: route to kcp's shards.")
+    limits: tuple[LimitConfig, ...] = Field(
+        default=(), description="Rate and in-flight limits. The first that matches applies."
+    )
+    audit: AuditConfig | None = Field(default=None, description="Write audit events.")
+    cors: CorsConfig | None = Field(default=None, description="Let web pages call the API.")
+    filters: tuple[Annotated[str, AfterValidator(_filter_name)], ...] = Field(
+        default=(), description="Your own stages, as MODULE:FUNCTION, run in this order."
+    )
+    access_log: bool = Field(default=True, description="Log one line for each request.")
+
+    _path: Path | None = PrivateAttr(default=None)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read and validate a file. Raises ConfigError, whose text names the file, line and key."""
+        config = load_model(Path(path), cls)
+        config._path = Path(os.path.abspath(path))
+        return config
+
+    @property
+    def path(self) -> Path | None:
+        """The file that this was loaded from."""
+        return self._path
+
+    @property
+    def default(self) -> ClusterConfig | None:
+        """The cluster that is served at `/`."""
+        if len(self.clusters) == 1:
+            return self.clusters[0]
+        return next((cluster for cluster in self.clusters if cluster.name == self.default_cluster), None)
+
+    def authentication_for(self, cluster: ClusterConfig) -> AuthenticationConfig:
+        return cluster.authentication or self.authentication
+
+    def files(self) -> tuple[Path, ...]:
+        """The files whose change calls for a reload: this one and all it names, but for the audit log."""
+        written = self.audit.file if self.audit else None
+        return tuple(dict.fromkeys(p for p in (self._path, *self.paths()) if p and p != written))
+
+    @model_validator(mode="after")
+    def _one_kind_of_upstream(self) -> Self:
+        if self.clusters and self.kcp:
+            raise Refused("cannot be combined with clusters", "kcp")
+        if not self.clusters and not self.kcp:
+            raise Refused("is required: list at least one cluster, or set kcp", "clusters")
+        return self
+
+    @model_validator(mode="after")
+    def _cluster_names(self) -> Self:
+        names: set[str] = set()
+        for index, cluster in enumerate(self.clusters):
+            if cluster.name in names:
+                raise Refused("another cluster has this name", "clusters", index, "name")
+            names.add(cluster.name)
+        if self.default_cluster and self.default_cluster not in names:
+            raise Refused(_no_such_cluster(self.default_cluster, names), "defaultCluster")
+        for key, match in self._matches() if names else ():
+            for name in match.clusters:
+                if name not in names and "*" not in name:
+                    raise Refused(_no_such_cluster(name, names), *key, "clusters")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_unsafe(self) -> Self:
+        for index, cluster in enumerate(self.clusters):
+            if cluster.identity == "passthrough" and self.authentication_for(cluster).drop_groups:
+                why = "passthrough cannot be combined with dropGroups: the caller's token keeps its groups"
+                raise Refused(why, "clusters", index, "identity")
+        if self.admin and self.admin.port and self.admin.address == self.listen.address:
+            raise Refused("must differ from listen.address", "admin", "address")
+        if self.audit and [self.audit.file] != [path for path in self.paths() if path == self.audit.file]:
+            raise Refused("is a file that the gateway reads", "audit", "file")
+        return self
+
+    def _matches(self) -> Iterator[tuple[KeyPath, Match]]:
+        for index, limit in enumerate(self.limits):
+            yield ("limits", index, "match"), limit.match
+        for index, cluster in enumerate(self.clusters):
+            for position, allowed in enumerate(cluster.allow):
+                yield ("clusters", index, "allow", position), allowed
+            for position, scope in enumerate(cluster.scopes):
+                for key, match in (("match", scope.match), ("except", scope.except_)):
+                    if match:
+                        yield ("clusters", index, "scopes", position, key), match
+
+
+def _no_such_cluster(name: str, names: set[str]) -> str:
+    suggestion = nearest(name, names)
+    return f"no cluster is named {name}" + (f"; the nearest is {suggestion}" if suggestion else "")
