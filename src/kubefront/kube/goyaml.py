@@ -1,7 +1,7 @@
 """YAML as the API server reads it.
 
-PyYAML's own types differ from those of Go's parser: there `y` is true, `1e3` and `0o17` are numbers, and `1:30`
-and dates are strings. So PyYAML only parses here, and the values are made by Go's rules.
+PyYAML's own types differ from those of Go's parser: there `y` is true, `1e3` and `0o17` are numbers, and
+`1:30` and dates are strings. So PyYAML only parses here, and the values are made by Go's rules.
 """
 
 import base64

@@ -1,7 +1,7 @@
 """Kubernetes' protobuf encoding, read and edited without a schema.
 
-An object is `k8s\\0` and an envelope that names its type. In every object field 1 is the metadata, and in every
-list field 2 is the items, so slicing and editing need only the wire format.
+An object is `k8s\\0` and an envelope that names its type. In every object field 1 is the metadata, and in
+every list field 2 is the items, so slicing and editing need only the wire format.
 
 Input that Go would read in a surprising way (groups, field numbers that overflow) is refused, so that what is
 read here is what the API server reads.
@@ -136,7 +136,7 @@ def encode_field(number: int, value: bytes | str | int) -> bytes:
 
 
 def replace(buf: bytes, number: int, encoded: bytes) -> bytes:
-    """Put `encoded` (whole fields) in the place of every field `number`. All other fields keep their bytes."""
+    """Put `encoded` (whole fields) in the place of every field `number`. Other fields keep their bytes."""
     parts = []
     begin = 0
     for found, _, _, end in spans(buf):
