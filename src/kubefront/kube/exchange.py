@@ -1,0 +1,234 @@
+"""What a stage is given and what it returns."""
+
+import asyncio
+import copy
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from kubefront.kube.info import RequestInfo, request_info
+from kubefront.kube.paths import decode_path, encode_path
+from kubefront.kube.query import Query
+from kubefront.kube.status import StatusError
+from kubefront.kube.user import ANONYMOUS, User
+from kubefront.wire import message
+from kubefront.wire.body import Body, Inflow, read_all
+from kubefront.wire.headers import TOKEN, Headers
+from kubefront.wire.message import Incoming, Peer
+
+MAX_BODY_BYTES = 4 << 20  # the API server takes 3 MiB
+BODY_SECONDS = 60
+_NO_QUERY = Query("")
+
+
+class Response(message.Response):
+    """An answer: `status`, `headers`, and a `body` of bytes or an async iterable of them."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def error(
+        code: int,
+        message: str,
+        *,
+        reason: str | None = None,
+        details: Mapping[str, Any] | None = None,
+        retry_after: int | None = None,
+    ) -> "Response":
+        """A Kubernetes `Status`."""
+        return Response.of(
+            StatusError(code, message, reason=reason, details=details, retry_after=retry_after)
+        )
+
+    @staticmethod
+    def of(error: StatusError) -> "Response":
+        response = _json_response(error.code, error.body())
+        if error.retry_after:
+            response.headers["retry-after"] = str(error.retry_after)
+        return response
+
+    @staticmethod
+    def json(value: object, status: int = 200) -> "Response":
+        return _json_response(status, msgspec.json.encode(value) + b"\n")
+
+    @staticmethod
+    def received(answer: message.Response) -> "Response":
+        """An upstream's answer, as stages pass it on."""
+        response = Response(answer.status, answer.headers, answer.body)
+        response.tunnel = answer.tunnel
+        return response
+
+
+def _json_response(status: int, body: bytes) -> Response:
+    fields = {"cache-control": "no-cache, private", "content-type": "application/json"}
+    return Response(status, Headers.of(fields), body)
+
+
+class Request:
+    """One request on its way through the chain.
+
+    `info` follows `method`, `path` and `query`, and those three are what goes upstream, so every
+    stage judges the request that is sent. `docs/filters.md` lists the public members.
+    """
+
+    cluster = ""
+    workspace = ""
+    route: object | None = None  # free for the stage that routes
+    audit_id = ""
+    user: User = ANONYMOUS  # whom the upstream sees
+    caller: User = ANONYMOUS  # who logged in
+    claimed: tuple[User, ...] = ()  # the caller and any `--as` user, before groups were dropped
+    token: str | None = None  # only if this cluster's TokenReview accepted it
+    server = ""
+    cache = ""
+    explaining = False
+    malformed: StatusError | None = None  # why the path could not be read
+
+    def __init__(self, incoming: Incoming) -> None:
+        self.incoming = incoming
+        self.started = time.time()
+        self.headers = incoming.headers
+        self.content = incoming.body
+        self.peer = incoming.peer
+        self.source = incoming.peer.address
+        self.upgrade = bool(incoming.upgrade)
+        self._method = incoming.method
+        self._info: RequestInfo | None = None
+        self._raw_path, _, query = incoming.target.partition("?")
+        self._query = Query(query) if query else _NO_QUERY
+        try:
+            self._path = decode_path(self._raw_path)
+        except StatusError as error:
+            self._path, self.malformed = "/", error
+
+    @staticmethod
+    def build(
+        method: str,
+        target: str,
+        headers: Mapping[str, str] | None = None,
+        body: Body = b"",
+        peer: Peer | None = None,
+    ) -> "Request":
+        """A request that came over no connection."""
+        return Request(Incoming(method, target, Headers(headers), body, peer or Peer("127.0.0.1")))
+
+    @property
+    def method(self) -> str:
+        return self._method
+
+    @method.setter
+    def method(self, method: str) -> None:
+        if not TOKEN.fullmatch(method):
+            raise ValueError(f"{method!r} is not an HTTP method")
+        self._method, self._info = method, None
+
+    @property
+    def path(self) -> str:
+        return self._path
+
+    @path.setter
+    def path(self, path: str) -> None:
+        self.raw_path = encode_path(path)
+
+    @property
+    def raw_path(self) -> str:
+        """The path with its percent-escapes."""
+        return self._raw_path
+
+    @raw_path.setter
+    def raw_path(self, raw: str) -> None:
+        self._path, self._raw_path, self._info = decode_path(raw), raw, None
+
+    @property
+    def query(self) -> Query:
+        return self._query
+
+    @query.setter
+    def query(self, query: Query) -> None:
+        self._query, self._info = query, None
+
+    @property
+    def target(self) -> str:
+        query = self._query.raw
+        return f"{self._raw_path}?{query}" if query else self._raw_path
+
+    @property
+    def info(self) -> RequestInfo:
+        info = self._info
+        if info is None:
+            info = self._info = request_info(self._method, self._path, self._query)
+        return info
+
+    async def body(self) -> bytes:
+        """The whole body. It is kept, so later stages and the upstream still get it."""
+        if isinstance(self.content, bytes):
+            return self.content
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                whole = await read_all(self.content, MAX_BODY_BYTES)
+        except TimeoutError:
+            raise StatusError(408, f"the request body did not arrive within {BODY_SECONDS} s") from None
+        if whole is None:
+            raise StatusError(413, f"Request entity too large: limit is {MAX_BODY_BYTES}")
+        self.content = whole
+        return whole
+
+    def set_body(self, body: bytes) -> None:
+        self.content = body
+        self.headers.fields["content-length"] = str(len(body))
+
+    @property
+    def replayable(self) -> bool:
+        """Whether the body can still be sent from its start."""
+        content = self.content
+        return isinstance(content, bytes) or (isinstance(content, Inflow) and not content.touched)
+
+    def derive(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        headers: Headers | Mapping[str, str] | None = None,
+        body: bytes = b"",
+    ) -> "Request":
+        """A side request by the same caller to the same cluster, to hand to `call_next`."""
+        side = copy.copy(self)
+        side.method, side.path, side.query = method, path, _NO_QUERY if query is None else query
+        side.headers = headers.copy() if isinstance(headers, Headers) else Headers(headers)
+        # The API server names a field manager after the user agent.
+        for name in ("user-agent", "x-forwarded-for", "traceparent"):
+            if name in self.headers.fields:
+                side.headers.fields.setdefault(name, self.headers.fields[name])
+        side.content, side.upgrade = body, False
+        return side
+
+    def defer(self, callback: Callable[[], object]) -> None:
+        """Call this once the answer is fully sent or the client has left."""
+        self.incoming.deferred.append(callback)
+
+    @property
+    def status(self) -> int:
+        return self.incoming.status
+
+    @property
+    def sent(self) -> int:
+        return self.incoming.sent
+
+    def explain(self) -> list[tuple[str, str]]:
+        """Ask stages to say what they would do instead of doing it. Their notes go to the list."""
+        self.explaining = True
+        self._notes: list[tuple[str, str]] = []
+        return self._notes
+
+    def note(self, stage: str, text: str) -> None:
+        if self.explaining:
+            self._notes.append((stage, text))
+
+    def __repr__(self) -> str:
+        return f"<Request {self._method} {self._raw_path}>"
+
+
+Handler = Callable[[Request], Awaitable[Response]]
+Stage = Callable[[Request, Handler], Awaitable[Response]]

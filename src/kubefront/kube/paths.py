@@ -1,0 +1,31 @@
+"""URL paths that we and the API server are sure to read alike."""
+
+import re
+from urllib.parse import quote, unquote
+
+from kubefront.kube.status import StatusError
+
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_UNSAFE = re.compile(r"[^!-~]|[?#]")
+# What follows `proxy` belongs to the application behind it, where an empty segment may matter.
+_PROXIED = re.compile(r"/(?:pods|services|nodes)/[^/]+/proxy/")
+
+
+def decode_path(raw: str) -> str:
+    """Undo percent-escapes, and refuse a path that a server might clean into another route."""
+    if raw[:1] != "/" or _UNSAFE.search(raw):
+        raise StatusError(400, "the path must begin with / and hold only printable ASCII")
+    path = raw
+    if "%" in raw:
+        if _BAD_ESCAPE.search(raw):
+            raise StatusError(400, "the path holds an invalid percent-escape")
+        path = unquote(raw, errors="surrogateescape")
+    if "/." in path and not {".", ".."}.isdisjoint(path.split("/")):
+        raise StatusError(400, "the path holds a dot segment")
+    if "//" in path and not _PROXIED.search(path, 0, path.index("//") + 1):
+        raise StatusError(400, "the path holds an empty segment")
+    return path
+
+
+def encode_path(path: str) -> str:
+    return quote(path, safe="/:@!$&'()*+,;=", errors="surrogateescape")

@@ -1,0 +1,109 @@
+"""Message bodies that arrive piece by piece."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterable
+from typing import Protocol, Self
+
+from kubefront.wire.errors import Broken
+
+Body = bytes | AsyncIterable[bytes]
+
+# An HTTP/1.1 connection stops reading once this much of a body waits to be taken.
+HIGH_WATER = 512 << 10
+
+
+class Source(Protocol):
+    """The connection or stream behind an `Inflow`."""
+
+    def consumed(self, count: int) -> None:
+        """The reader took `count` bytes. Zero: it has begun to wait for its first."""
+
+    def abandon(self) -> None:
+        """The reader wants no more."""
+
+
+class Inflow:
+    """A body being received. Its source holds the sender back until the reader catches up."""
+
+    __slots__ = ("_chunks", "_error", "_source", "_waiter", "buffered", "length", "touched", "waiting_since")
+
+    def __init__(self, source: Source, length: int | None) -> None:
+        self.length = length
+        self.buffered = 0
+        self.touched = False  # whether anyone has begun to read
+        self.waiting_since = 0.0  # zero while nobody waits
+        self._source: Source | None = source
+        self._chunks: list[bytes] = []
+        self._error: Exception | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    @property
+    def complete(self) -> bool:
+        return self._source is None and self._error is None
+
+    def feed(self, data: bytes) -> None:
+        if self._source is not None:
+            self._chunks.append(data)
+            self.buffered += len(data)
+            self._wake()
+
+    def finish(self, error: Exception | None = None) -> None:
+        """End the body. The reader gets what has arrived, and then the error if there is one."""
+        if self._source is not None:
+            self._source = None
+            self._error = error
+            self._wake()
+
+    def take(self) -> bytes:
+        """All that has arrived and is not yet read."""
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        self.buffered = 0
+        if self._source is not None:
+            self._source.consumed(len(data))
+        return data
+
+    def close(self) -> None:
+        source = self._source
+        if source is not None:
+            self.finish(Broken("the body was closed before its end"))
+            source.abandon()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self.touched:
+            self.touched = True
+            if self._source is not None:
+                self._source.consumed(0)
+        while not self._chunks:
+            if self._source is None:
+                raise self._error or StopAsyncIteration
+            self._waiter = asyncio.get_running_loop().create_future()
+            self.waiting_since = time.monotonic()
+            try:
+                await self._waiter
+            finally:
+                self._waiter = None
+                self.waiting_since = 0.0
+        return self.take()
+
+
+async def read_all(body: Body, limit: int) -> bytes | None:
+    """The whole body, or None if it is longer than `limit`."""
+    if isinstance(body, bytes):
+        return body if len(body) <= limit else None
+    if isinstance(body, Inflow) and (body.length or 0) > limit:
+        return None
+    whole = bytearray()
+    async for chunk in body:
+        whole += chunk
+        if len(whole) > limit:
+            return None
+    return bytes(whole)

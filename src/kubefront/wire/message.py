@@ -1,0 +1,73 @@
+"""Requests and responses, free of the HTTP version that carried them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kubefront.wire.body import Body, Inflow, read_all
+from kubefront.wire.errors import Broken
+from kubefront.wire.headers import Headers
+from kubefront.wire.tunnel import Tunnel
+
+MAX_READ_ANSWER = 256 << 20
+
+
+@dataclass(slots=True)
+class Peer:
+    """The other end of a client's connection."""
+
+    address: str = ""
+    # DER, leaf first. TLS has checked them against the union of all CAs that the listener trusts.
+    certificates: tuple[bytes, ...] = ()
+    # For what a stage has worked out about this connection.
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+
+class Incoming:
+    """A client's request, and what became of it."""
+
+    upgrade = ""  # the protocol that the client asks to switch to
+    status = 0  # of the answer; zero if the client left first
+    sent = 0
+    endless = False  # the answer has no end of its own, so a drain must end it
+    patient = False  # the client may stop reading for as long as it likes
+
+    def __init__(self, method: str, target: str, headers: Headers, body: Body, peer: Peer) -> None:
+        self.method = method
+        self.target = target
+        self.headers = headers
+        self.body = body
+        self.peer = peer
+        self.deferred: list[Callable[[], object]] = []  # called, last first, when the exchange ends
+
+
+class Response:
+    """An answer. The wire sets `Content-Length` and the other framing headers itself."""
+
+    __slots__ = ("body", "headers", "status", "tunnel")
+
+    def __init__(
+        self, status: int = 200, headers: Headers | Mapping[str, str] | None = None, body: Body = b""
+    ) -> None:
+        self.status = status
+        self.headers = headers if isinstance(headers, Headers) else Headers(headers)
+        self.body = body
+        self.tunnel: Tunnel | None = None
+
+    async def read(self, limit: int = MAX_READ_ANSWER) -> bytes:
+        """Read the whole body and keep it as `body`. A compressed one stays compressed."""
+        try:
+            whole = await read_all(self.body, limit)
+        finally:
+            self.close()
+        if whole is None:
+            raise Broken(f"the answer is longer than {limit} bytes")
+        self.body = whole
+        return whole
+
+    def close(self) -> None:
+        """Give up what is not yet received, and so free its connection."""
+        if isinstance(self.body, Inflow):
+            self.body.close()
+        if self.tunnel is not None:
+            self.tunnel.close()

@@ -1,0 +1,115 @@
+"""TLS contexts from PEM text. Making one blocks for milliseconds, so do it off the event loop."""
+
+import contextlib
+import os
+import re
+import secrets
+import ssl
+import tempfile
+from collections.abc import Iterator
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\s\w+/=]+-----END CERTIFICATE-----")
+
+
+class ClientTLS:
+    """Whom we trust upstream and what we show there. Connections are pooled per instance."""
+
+    def __init__(
+        self,
+        ca: bytes | None = None,
+        cert: bytes | None = None,
+        key: bytes | None = None,
+        server_name: str = "",
+        insecure: bool = False,
+    ) -> None:
+        self.ca = ca
+        self.cert = cert
+        self.key = key
+        self.server_name = server_name
+        self.insecure = insecure
+        self.http1 = self._context(["http/1.1"])
+        self.http2 = self._context(["h2", "http/1.1"])
+
+    def _context(self, protocols: list[str]) -> ssl.SSLContext:
+        context = _new_context(ssl.PROTOCOL_TLS_CLIENT, protocols)
+        context.hostname_checks_common_name = False
+        if self.insecure:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif self.ca:
+            _trust(context, self.ca)
+        else:
+            context.load_default_certs()
+        if self.cert or self.key:
+            _present(context, self.cert or b"", self.key or b"")
+        return context
+
+
+def server_context(cert: bytes, key: bytes, client_cas: bytes = b"") -> ssl.SSLContext:
+    """With `client_cas`, a client may show a certificate, and must then show one that they signed."""
+    context = _new_context(ssl.PROTOCOL_TLS_SERVER, ["h2", "http/1.1"])
+    # A resumed session would carry no certificate chain, and outlive the removal of a CA.
+    context.options |= ssl.OP_NO_TICKET | ssl.OP_NO_RENEGOTIATION
+    context.num_tickets = 0
+    _present(context, cert, key)
+    if client_cas:
+        _trust(context, client_cas)
+        context.verify_mode = ssl.CERT_OPTIONAL
+    return context
+
+
+def _new_context(side: int, protocols: list[str]) -> ssl.SSLContext:
+    context = ssl.SSLContext(side)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    # As in Go: any trusted certificate ends a chain, and key identifiers are not required.
+    context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.set_alpn_protocols(protocols)
+    return context
+
+
+def _certificates(pem: bytes, what: str) -> bytes:
+    found = _CERTIFICATE.findall(pem)
+    if not found:
+        raise ValueError(f"{what} holds no PEM certificate")
+    return b"\n".join([*found, b""])
+
+
+def _trust(context: ssl.SSLContext, pem: bytes) -> None:
+    try:
+        context.load_verify_locations(cadata=_certificates(pem, "the CA").decode())
+    except ssl.SSLError as error:
+        raise ValueError(f"the CA is not a valid certificate ({error.reason})") from None
+
+
+def _present(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
+    """`ssl` reads keys only from a path, so it gets one encrypted with a password that is never stored."""
+    chain = _certificates(cert, "the certificate")
+    try:
+        # OpenSSL checks the key against the certificate below; the full RSA check would take 50 ms.
+        private = serialization.load_pem_private_key(key, None, unsafe_skip_rsa_key_validation=True)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise ValueError("the key is not an unencrypted PEM private key") from None
+    password = secrets.token_hex(32).encode()
+    locked = private.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(password),
+    )
+    try:
+        with _passing_file(chain + locked) as path:
+            context.load_cert_chain(path, password=password)
+    except ssl.SSLError as error:
+        raise ValueError(f"the certificate is not valid or does not match the key ({error.reason})") from None
+
+
+@contextlib.contextmanager
+def _passing_file(content: bytes) -> Iterator[str]:
+    """A path to `content`: in memory where the system can, which a read-only root needs."""
+    in_memory = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
+    with open(os.memfd_create("tls"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}" if in_memory else file.name

@@ -1,0 +1,78 @@
+"""Sockets and transports before a protocol is chosen for them."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+from typing import Any, cast
+
+_MAX_EARLY_BYTES = 64 << 10
+_KEEP_ALIVE = (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3))
+
+
+class Undecided(asyncio.Protocol):
+    """Holds what arrives until `hand_over` names the protocol that should get it."""
+
+    def __init__(self) -> None:
+        self.transport: asyncio.Transport
+        self._early = b""
+        self._lost = False
+        self._changed = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._early += data
+        if len(self._early) > _MAX_EARLY_BYTES and hasattr(self, "transport"):
+            self.transport.pause_reading()
+        self._changed.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = True
+        self._changed.set()
+
+    async def read(self, count: int) -> bytes:
+        """Exactly `count` bytes, for the few of a proxy's handshake."""
+        while len(self._early) < count:
+            if self._lost:
+                raise ConnectionError("the connection was closed")
+            self._changed.clear()
+            await self._changed.wait()
+        data, self._early = self._early[:count], self._early[count:]
+        return data
+
+    def hand_over(self, protocol: asyncio.Protocol) -> None:
+        if self._lost:
+            raise ConnectionError("the connection was closed")
+        self.transport.set_protocol(protocol)
+        protocol.connection_made(self.transport)
+        if len(self._early) > _MAX_EARLY_BYTES:
+            self.transport.resume_reading()
+        if self._early:
+            protocol.data_received(self._early)
+
+
+def keep_alive(sock: Any) -> None:
+    """Have TCP probe an idle peer: that keeps load balancers' entries, and finds a dead one."""
+    with contextlib.suppress(OSError):  # the peer may be gone already
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEP_ALIVE:
+            if hasattr(socket, name):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def speaks_http2(transport: asyncio.BaseTransport) -> bool:
+    tls = transport.get_extra_info("ssl_object")
+    return tls is not None and tls.selected_alpn_protocol() == "h2"
+
+
+def peer_certificates(transport: asyncio.BaseTransport) -> tuple[bytes, ...]:
+    tls = transport.get_extra_info("ssl_object")
+    if tls is None or tls.getpeercert(True) is None:
+        return ()
+    if hasattr(tls, "get_unverified_chain"):
+        return tuple(tls.get_unverified_chain())
+    # A Python with OpenSSL linked in gets the standard SSLObject, where this is private before 3.13.
+    chain = tls._sslobj.get_unverified_chain()
+    return tuple(ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain)
