@@ -1,0 +1,184 @@
+"""Sends a request to a server that can answer it. This is the one place that decides on a retry.
+
+| What happened                                 | A read         | Anything else        |
+| --------------------------------------------- | -------------- | -------------------- |
+| Nothing was sent                              | goes elsewhere | goes elsewhere       |
+| Sent, and no answer began                     | goes elsewhere | fails                |
+| 503, or 429 from a server starting or ending  | goes elsewhere | gets that answer     |
+| A 403 or 404 that another server may not give | goes elsewhere | 503 with Retry-After |
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from kubefront.client.routes import Routes
+from kubefront.client.servers import Health, Server, ServerPool
+from kubefront.kube.exchange import Response
+from kubefront.kube.info import RequestInfo
+from kubefront.runtime.metrics import Metrics
+from kubefront.wire.errors import Broken, NotSent, TimedOut
+
+# A GET of these may have effects, and their answers are not the API server's own.
+OPAQUE = frozenset({"attach", "exec", "portforward", "proxy"})
+
+_DOUBTFUL = frozenset({403, 404, 429, 503})
+_PATIENCE = 2.0  # for checking a doubtful answer
+_ONE_SOURCE = ("/api", "/version", "/openapi/")
+
+Attempt = Callable[[Server], Awaitable[Response]]
+
+
+def is_read(method: str, info: RequestInfo) -> bool:
+    return (method == "GET" or method == "HEAD") and info.subresource not in OPAQUE
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        cluster: str,
+        pool: ServerPool,
+        routes: Routes,
+        probe: Callable[[Server], Awaitable[None]],
+        metrics: Metrics,
+    ) -> None:
+        self._cluster = cluster
+        self._pool = pool
+        self._routes = routes
+        self._probe = probe
+        self._retries = metrics.counter(
+            "upstream_retries_total", "Requests sent again to another server.", ("cluster", "reason")
+        )
+
+    def candidates(self, info: RequestInfo) -> Sequence[Server]:
+        """The servers that may be asked: those known to serve the request, or else all."""
+        members = self._pool.members
+        return members if len(members) == 1 else self._routes.serving(info) or members
+
+    async def send(
+        self,
+        info: RequestInfo,
+        attempt: Attempt,
+        *,
+        read: bool,
+        replayable: bool = True,
+        resuming: bool = False,
+    ) -> Response:
+        """Calls `attempt` with one server after another. Raises `UpstreamError` if none answered.
+
+        `resuming` marks a watch from a resource version.
+        """
+        tried: list[Server] = []
+        left = self.candidates(info)
+        first = not info.is_resource and info.path.startswith(_ONE_SOURCE) and info.path != "/apis"
+        answer: Response | None = None  # the best so far, if no other server does better
+        while True:
+            server = left[0] if len(left) == 1 else self._pool.pick(left, first=first, resuming=resuming)
+            trusted = server.healthy
+            tried.append(server)
+            try:
+                if read and len(left) > 1:
+                    response = await self._unless_silent(server, attempt)
+                else:
+                    response = await attempt(server)
+            except (NotSent, Broken) as error:
+                unsent = isinstance(error, NotSent)
+                if unsent:
+                    self._pool.mark(server, Health.DOWN, str(error))
+                # A request that is slow on a healthy server would be as slow, and as costly, on the next.
+                slow = isinstance(error, TimedOut) and server.healthy
+                left = self._untried(info, tried)
+                if not (left and replayable and (unsent or (read and not slow))):
+                    if answer is None:
+                        raise
+                    return answer
+                reason = "not_sent" if unsent else "broken"
+            else:
+                if response.status not in _DOUBTFUL or info.subresource == "proxy":
+                    return response
+                reason = await self._doubt(info, server, trusted, response, tried)
+                if not reason:
+                    return response
+                answer = response if response.status in (429, 503) else _try_later(reason)
+                left = self._untried(info, tried, unread=reason == "not_served")
+                if not (left and replayable and read):
+                    return answer
+            self._retries.labels(self._cluster, reason).inc()
+
+    def _untried(self, info: RequestInfo, tried: list[Server], unread: bool = False) -> list[Server]:
+        pool = self._pool
+        servers = [*self.candidates(info), *(self._routes.unread() if unread else ())]
+        if pool.seed is not None and not any(server.healthy for server in pool.members):
+            servers.append(pool.seed)  # the only way to learn of new members when all the old have gone
+        return [server for server in servers if server not in tried and server.health is not Health.SILENT]
+
+    @staticmethod
+    async def _unless_silent(server: Server, attempt: Attempt) -> Response:
+        """Waits for an answer, unless the health check finds the server silent and ends the wait."""
+        try:
+            async with asyncio.timeout(None) as wait:
+                server.waiting.add(wait)
+                try:
+                    return await attempt(server)
+                finally:
+                    server.waiting.discard(wait)
+        except TimeoutError:
+            raise Broken(f"{server.url} stopped answering") from None
+
+    async def _doubt(
+        self, info: RequestInfo, server: Server, trusted: bool, response: Response, tried: list[Server]
+    ) -> str:
+        """Why another server, or this one later, may answer better. Empty if the answer stands."""
+        status, alone = response.status, len(self._pool.members) == 1
+        if status in (429, 503):
+            return "" if alone else await self._turned_away(server, response)
+        if trusted and (alone or status == 403):
+            return ""
+        # Only a server that knows the resource can name the missing object.
+        if status == 404 and b'" not found' in await response.read():
+            return ""
+        await response.read()
+        if not trusted and await self._is_starting(server):
+            return "starting"
+        if status == 403 or alone or not info.path.startswith(("/api", "/openapi/v3/")):
+            return ""
+        await _briefly(self._routes.refresh_all())
+        return "not_served" if self._may_be_elsewhere(info, tried) else ""
+
+    async def _is_starting(self, server: Server) -> bool:
+        """Whether a server that was marked unhealthy may have answered before it had loaded its roles."""
+        was = server.health
+        await _briefly(self._probe(server))
+        return Health.STARTING in (was, server.health)
+
+    async def _turned_away(self, server: Server, response: Response) -> str:
+        body = await response.read()
+        if response.status == 503 or b"initializing" in body:
+            return "unavailable"
+        if b"shutting down" in body:
+            self._pool.mark(server, Health.UNREADY, "it is shutting down")
+            return "unavailable"
+        return ""  # priority and fairness: the client is meant to slow down
+
+    def _may_be_elsewhere(self, info: RequestInfo, tried: list[Server]) -> bool:
+        """Whether a 404 for an unknown path could be false, now that discovery has been read again."""
+        routes, asked = self._routes, tried[-1]
+        serving = routes.serving(info)
+        if asked in serving and not routes.known[asked].error:
+            key = info.group, info.version, info.resource, info.subresource
+            if not info.is_resource or key in routes.table:
+                return False  # it serves this, so the path itself is wrong
+            serving = ()
+        others = [server for server in (*serving, *routes.unread()) if server is not asked]
+        return any(server not in tried or not server.healthy for server in others)
+
+
+async def _briefly(check: Awaitable[None]) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE):
+            await check
+
+
+def _try_later(reason: str) -> Response:
+    why = "is still starting" if reason == "starting" else "that may serve this could not be asked"
+    return Response.error(503, f"the API server {why}; try again", retry_after=1)

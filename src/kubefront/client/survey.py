@@ -1,0 +1,130 @@
+"""Asks one server whether it is ready and what it serves."""
+
+import asyncio
+import dataclasses
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from kubefront.client.servers import Health, Server
+from kubefront.kube import discovery
+from kubefront.kube.discovery import APIGroup, APIVersion, GroupList
+from kubefront.kube.status import StatusError
+from kubefront.wire.errors import TimedOut, UpstreamError
+
+TIMEOUT = 5.0
+MAX_DOCUMENT = 64 << 20
+_LONGEST_START = 30.0
+_FAILED_CHECK = re.compile(rb"^\[-\]([\w./-]{1,80})", re.MULTILINE)
+
+
+class Fetched(NamedTuple):
+    status: int
+    body: bytes
+    etag: str = ""
+
+    def require(self) -> bytes:
+        if self.status != 200:
+            raise StatusError.from_answer(self.status, self.body)
+        return self.body
+
+
+Get = Callable[[str, Mapping[str, str]], Awaitable[Fetched]]
+"""Sends a GET with these headers to one server."""
+
+FETCH_ERRORS = (UpstreamError, StatusError, msgspec.DecodeError, UnicodeDecodeError, TimeoutError)
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """The groups at `/api` or at `/apis`."""
+
+    groups: tuple[APIGroup, ...] = ()
+    etag: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """One server's own discovery. `version` is its answer at `/version`, if the gateway may read that."""
+
+    core: Listing = Listing()
+    named: Listing = Listing()
+    version: bytes = b""
+    release: str = ""
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    git_version: str = ""
+
+
+async def read_health(get: Get, server: Server) -> tuple[Health, str]:
+    try:
+        answer = await get("/readyz", {})
+    except TimedOut as error:
+        return Health.SILENT, str(error)
+    except UpstreamError as error:
+        return Health.DOWN, str(error)
+    if answer.status in (401, 403):
+        # A server refuses everyone until it has loaded its roles. One that keeps refusing is simply up.
+        new = server.health is Health.DOWN or time.monotonic() - server.back_at < _LONGEST_START
+        if new and server.may_read_readyz:
+            return Health.STARTING, f"/readyz answers {answer.status}"
+    server.may_read_readyz = answer.status not in (401, 403)
+    if answer.status < 500 and answer.status != 429:
+        return Health.READY, ""
+    failed = [name.decode() for name in _FAILED_CHECK.findall(answer.body)]
+    starting = any(name.startswith(("poststarthook/", "informer-sync")) for name in failed)
+    reason = f"/readyz fails {', '.join(failed[:3])}" if failed else f"/readyz answers {answer.status}"
+    return Health.STARTING if starting else Health.UNREADY, reason
+
+
+async def read_survey(get: Get, last: Survey) -> Survey:
+    """Raises one of `FETCH_ERRORS`. Parts that have not changed are shared with `last`."""
+    named = await _read_listing(get, "/apis", last.named)
+    core = await _read_listing(get, "/api", last.core)
+    answer = await get("/version", {"accept": "application/json"})
+    if answer.status != 200:
+        return Survey(core, named)
+    return Survey(core, named, answer.body, msgspec.json.decode(answer.body, type=_Version).git_version)
+
+
+async def ask_for_groups(get: Get, path: str, etag: str) -> Fetched:
+    return await get(path, {"accept": discovery.ACCEPT_OWN} | ({"if-none-match": etag} if etag else {}))
+
+
+async def read_legacy_version(get: Get, group: str, version: str) -> APIVersion:
+    answer = await get(discovery.version_path(group, version), {"accept": "application/json"})
+    return discovery.from_legacy(group, version, answer.require())
+
+
+async def _read_listing(get: Get, path: str, last: Listing) -> Listing:
+    answer = await ask_for_groups(get, path, last.etag)
+    if answer.status == 304:
+        return last
+    if answer.status == 404:  # a server need not have both roots
+        return Listing()
+    document = msgspec.json.decode(answer.require(), type=GroupList)
+    if document.aggregated:
+        return Listing(document.items or (), answer.etag)
+    names = {group.name: [entry.version for entry in group.versions or ()] for group in document.groups or ()}
+    return Listing(await _read_legacy_groups(get, {"": document.versions} if document.versions else names))
+
+
+async def _read_legacy_groups(get: Get, names: Mapping[str, Sequence[str]]) -> tuple[APIGroup, ...]:
+    slots = asyncio.Semaphore(8)
+
+    async def read_version(group: str, version: str) -> APIVersion:
+        async with slots:
+            try:
+                return await read_legacy_version(get, group, version)
+            except FETCH_ERRORS:
+                return APIVersion(version, freshness=discovery.STALE)
+
+    async def read_group(name: str) -> APIGroup:
+        versions = await asyncio.gather(*(read_version(name, version) for version in names[name]))
+        return APIGroup({"name": name} if name else {}, tuple(versions))
+
+    return tuple(await asyncio.gather(*map(read_group, names)))
