@@ -2,12 +2,35 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kubefront.kube.info import RequestInfo
     from kubefront.kube.user import User
+
+_RESOURCE = re.compile(r"(\*|[a-z0-9-]+)((?:\.[a-z0-9-]+)*)(?:/(?:\*|[a-z0-9-]+))?")
+_CORE_RESOURCES = frozenset(
+    {
+        *("bindings", "componentstatuses", "configmaps", "endpoints", "events", "limitranges"),
+        *("namespaces", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods", "podtemplates"),
+        *("replicationcontrollers", "resourcequotas", "secrets", "serviceaccounts", "services"),
+    }
+)
+
+
+def check_resource(pattern: str) -> str:
+    """Return `pattern`, or raise ValueError if it could never match: a rule with it would silently not apply."""
+    found = _RESOURCE.fullmatch(pattern)
+    if found is None:
+        raise ValueError(f"{pattern!r} is not a lower-case plural such as pods, pods/log or deployments.apps")
+    if not found[2] and found[1] != "*" and found[1] not in _CORE_RESOURCES:
+        raise ValueError(
+            f"{pattern!r} is not a resource of the core group; write the plural and its group, "
+            "as in deployments.apps"
+        )
+    return pattern
 
 
 class Names:

@@ -161,13 +161,8 @@ class _LabelParser:
             # The API server takes commas in pairs, and wants a value or another comma after a pair.
             if self._skip(","):
                 values.add("")
-                self._after_two_commas()
-
-    def _after_two_commas(self) -> None:
-        while self._tokens[-2:] == [",", ","]:
-            del self._tokens[-2:]
-        if self._peek() == ")":
-            raise _unexpected(")", "a value after two commas")
+                if self._peek() == ")":
+                    raise _unexpected(")", "a value after two commas")
 
     def _key(self) -> str:
         key = self._take()
