@@ -78,8 +78,8 @@ def load_model(path: Path, model: type[T]) -> T:
     return validate(read_document(path), path, model)
 
 
-def validate(document: Node, path: Path, model: type[T]) -> T:
-    """Validate what was read from `path`. Validators find its folder in the context, as `folder`."""
+def validate(document: Node, path: Path, model: type[T], at: KeyPath = ()) -> T:
+    """Validate what stands under the key `at` of a file. Validators find `folder` in their context."""
     if document.value is None:
         raise ConfigError(f"{path}: the file is empty")
     _drop_empty_items(document)
@@ -95,7 +95,7 @@ def validate(document: Node, path: Path, model: type[T]) -> T:
     # A misspelt key also makes a required one missing, and the misspelling is the cause.
     error = min(errors, key=lambda e: (e["loc"] != ("kind",), e["type"] != "extra_forbidden"))
     key, message = _describe(error, model)
-    raise ConfigError(f"{path}:{document.find(key).line}: {dotted(key) or 'the file'}: {message}")
+    raise ConfigError(f"{path}:{document.find(key).line}: {dotted(at + key) or 'the file'}: {message}")
 
 
 def _encoding(data: bytes) -> str:

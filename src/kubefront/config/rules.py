@@ -1,16 +1,13 @@
 """The keys that pick out requests, and the scopes and limits built on them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from kubefront.config.errors import Refused, nearest
 from kubefront.config.values import Count, Name, Rate, ResourceName, Section
-
-if TYPE_CHECKING:
-    from kubefront.kube.match import Matcher
+from kubefront.kube.match import Matcher
+from kubefront.kube.selectors import parse_labels
 
 # A resource request has one of the first row; any other request has its HTTP method.
 _VERBS = (
@@ -25,21 +22,31 @@ def _verb(value: str) -> str:
     return value
 
 
+def _selector(value: str) -> str:
+    if not parse_labels(value).requirements:
+        raise ValueError("selects every object; name at least one label")
+    return value
+
+
 class Match(Section):
     """Picks out requests. Every key that is given must hold; within a key, any entry may."""
 
     restricting_keys = ("users", "userGroups", "verbs", "resources", "namespaces", "clusters")
 
-    users: tuple[Name, ...] = Field(default=(), description="User names.")
-    user_groups: tuple[Name, ...] = Field(default=(), description="Groups that the user is in.")
+    users: tuple[Name, ...] = Field(default=(), description="User names. A trailing * makes a prefix.")
+    user_groups: tuple[Name, ...] = Field(
+        default=(), description="Groups that the user is in. A trailing * makes a prefix."
+    )
     verbs: tuple[Annotated[str, AfterValidator(_verb)], ...] = Field(
         default=(), description="Kubernetes verbs, such as list or patch."
     )
     resources: tuple[ResourceName, ...] = Field(
         default=(), description="Resources, such as pods, pods/exec or deployments.apps."
     )
-    namespaces: tuple[Name, ...] = Field(default=(), description="Namespaces.")
-    clusters: tuple[Name, ...] = Field(default=(), description="Names of clusters.")
+    namespaces: tuple[Name, ...] = Field(default=(), description="Namespaces. A trailing * makes a prefix.")
+    clusters: tuple[Name, ...] = Field(
+        default=(), description="Names of clusters. A trailing * makes a prefix."
+    )
 
     @property
     def empty(self) -> bool:
@@ -47,8 +54,6 @@ class Match(Section):
         return not any(value for _, value in self)
 
     def matcher(self) -> Matcher:
-        from kubefront.kube.match import Matcher
-
         return Matcher(
             users=self.users,
             groups=self.user_groups,
@@ -65,7 +70,9 @@ class ScopeConfig(Section):
     resources: tuple[ResourceName, ...] = Field(
         description="The resources that are confined, in all their versions and subresources."
     )
-    label_selector: Name = Field(description="The labels that an object must have.")
+    label_selector: Annotated[str, AfterValidator(_selector)] = Field(
+        description="The labels that an object must have."
+    )
     match: Match | None = Field(default=None, description="Who is confined. Left out: everyone.")
     except_: Match | None = Field(default=None, description="Who is exempt.")
 
