@@ -77,6 +77,7 @@ class Catalog:
         self._listeners: list[Callable[[], None]] = []
         self._changed_at = -math.inf
         self.api_services: dict[tuple[str, str], APIService] = {}
+        self.extensions: dict[tuple[str, str], APIService] = {}  # those with a Service
         # Whether changes to CRDs and APIServices are being watched. Set by whoever watches them.
         self.followed: Callable[[], bool] = lambda: False
         routes.subscribe(self._index)
@@ -113,9 +114,14 @@ class Catalog:
         return await self._look_up(search, f"{version}.{group}")
 
     @property
-    def settled(self) -> bool:
-        """Whether a change to discovery would have been noticed by now."""
-        return time.monotonic() - self._changed_at > SETTLING and self.followed()
+    def settling(self) -> bool:
+        """Whether discovery is expected to change about now."""
+        return time.monotonic() - self._changed_at < SETTLING
+
+    @property
+    def current(self) -> bool:
+        """Whether any change to discovery would have been noticed."""
+        return not self.settling and self.followed()
 
     def expect_change(self) -> None:
         self._changed_at = time.monotonic()
@@ -132,6 +138,10 @@ class Catalog:
             self.api_services.pop((group, version), None)
         else:
             self.api_services[group, version] = api_service
+        if api_service is None or api_service.service is None:
+            self.extensions.pop((group, version), None)
+        else:
+            self.extensions[group, version] = api_service
         self._notify()
 
     async def _look_up(self, search: Callable[[], Resource | None], where: str) -> Resource | None:

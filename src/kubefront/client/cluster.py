@@ -11,7 +11,7 @@ from kubefront.client.catalog import Catalog
 from kubefront.client.credentials import Credentials, Login
 from kubefront.client.dispatch import Dispatcher, is_read
 from kubefront.client.routes import Routes
-from kubefront.client.servers import Server, ServerPool
+from kubefront.client.servers import Health, Server, ServerPool
 from kubefront.client.survey import MAX_DOCUMENT, TIMEOUT, Fetched, Get, read_health
 from kubefront.kube.exchange import Response
 from kubefront.kube.info import request_info
@@ -105,9 +105,12 @@ class Cluster:
 
         async def check() -> None:
             try:
-                self.servers.mark(server, *await read_health(self.reach(server, PROBE_TIMEOUT), server))
+                health, reason = await read_health(self.reach(server, PROBE_TIMEOUT), server)
             except StatusError:
                 return  # the gateway's credential failed, which says nothing of the server
+            if health is Health.READY and not server.healthy:
+                await self.routes.refresh(server)  # it may have come back as another version
+            self.servers.mark(server, health, reason)
 
         await server.probes.run(check)
 
@@ -134,7 +137,7 @@ class Cluster:
         )
         if answer.status == 401:
             self.credentials.rejected(login)
-        return Response(answer.status, answer.headers, answer.body)
+        return Response.received(answer)
 
 
 def _signed(given: Headers, login: Login) -> Headers:

@@ -23,8 +23,7 @@ from kubefront.wire.errors import Broken, NotSent, TimedOut
 OPAQUE = frozenset({"attach", "exec", "portforward", "proxy"})
 
 _DOUBTFUL = frozenset({403, 404, 429, 503})
-_PATIENCE = 2.0  # for checking a doubtful answer
-_ONE_SOURCE = ("/api", "/version", "/openapi/")
+_PATIENCE = 2.0
 
 Attempt = Callable[[Server], Awaitable[Response]]
 
@@ -61,7 +60,7 @@ class Dispatcher:
         attempt: Attempt,
         *,
         read: bool,
-        replayable: bool = True,
+        replayable: Callable[[], bool] = lambda: True,
         resuming: bool = False,
     ) -> Response:
         """Calls `attempt` with one server after another. Raises `UpstreamError` if none answered.
@@ -70,11 +69,14 @@ class Dispatcher:
         """
         tried: list[Server] = []
         left = self.candidates(info)
-        first = not info.is_resource and info.path.startswith(_ONE_SOURCE) and info.path != "/apis"
+        # Documents come from one source, so that they read the same each time.
+        first = not info.is_resource and info.path.startswith(("/api", "/version", "/openapi/"))
         answer: Response | None = None  # the best so far, if no other server does better
         while True:
             server = left[0] if len(left) == 1 else self._pool.pick(left, first=first, resuming=resuming)
             trusted = server.healthy
+            if not trusted and self._has_hung(server):
+                raise NotSent(f"{server.url} has stopped answering")
             tried.append(server)
             try:
                 if read and len(left) > 1:
@@ -88,7 +90,7 @@ class Dispatcher:
                 # A request that is slow on a healthy server would be as slow, and as costly, on the next.
                 slow = isinstance(error, TimedOut) and server.healthy
                 left = self._untried(info, tried)
-                if not (left and replayable and (unsent or (read and not slow))):
+                if not (left and replayable() and (unsent or (read and not slow))):
                     if answer is None:
                         raise
                     return answer
@@ -101,16 +103,20 @@ class Dispatcher:
                     return response
                 answer = response if response.status in (429, 503) else _try_later(reason)
                 left = self._untried(info, tried, unread=reason == "not_served")
-                if not (left and replayable and read):
+                if not (left and replayable() and read):
                     return answer
             self._retries.labels(self._cluster, reason).inc()
+
+    def _has_hung(self, server: Server) -> bool:
+        """Silence counts only while a peer answers. Otherwise it may be the gateway that is slow."""
+        return server.health is Health.SILENT and any(peer.healthy for peer in self._pool.members)
 
     def _untried(self, info: RequestInfo, tried: list[Server], unread: bool = False) -> list[Server]:
         pool = self._pool
         servers = [*self.candidates(info), *(self._routes.unread() if unread else ())]
         if pool.seed is not None and not any(server.healthy for server in pool.members):
             servers.append(pool.seed)  # the only way to learn of new members when all the old have gone
-        return [server for server in servers if server not in tried and server.health is not Health.SILENT]
+        return [server for server in servers if server not in tried and not self._has_hung(server)]
 
     @staticmethod
     async def _unless_silent(server: Server, attempt: Attempt) -> Response:
@@ -142,13 +148,13 @@ class Dispatcher:
             return "starting"
         if status == 403 or alone or not info.path.startswith(("/api", "/openapi/v3/")):
             return ""
-        await _briefly(self._routes.refresh_all())
+        await briefly(self._routes.refresh_all())
         return "not_served" if self._may_be_elsewhere(info, tried) else ""
 
     async def _is_starting(self, server: Server) -> bool:
         """Whether a server that was marked unhealthy may have answered before it had loaded its roles."""
         was = server.health
-        await _briefly(self._probe(server))
+        await briefly(self._probe(server))
         return Health.STARTING in (was, server.health)
 
     async def _turned_away(self, server: Server, response: Response) -> str:
@@ -173,7 +179,8 @@ class Dispatcher:
         return any(server not in tried or not server.healthy for server in others)
 
 
-async def _briefly(check: Awaitable[None]) -> None:
+async def briefly(check: Awaitable[None]) -> None:
+    """Waits for a check that a request would like to have, but not for long."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):
             await check

@@ -109,7 +109,9 @@ class WorkQueue(Generic[K]):
         if last is not None or len(self._delays) < self._max_keys:
             self._delays[key] = delay
         level = logging.WARNING if last is None else logging.DEBUG
-        log.log(level, "%s: %s failed and will be tried again: %s", self._name, key, str(error) or repr(error))
+        log.log(
+            level, "%s: %s failed and will be tried again: %s", self._name, key, str(error) or repr(error)
+        )
         self.add_after(key, delay * random.uniform(1, 1.2))
 
     def _release(self, key: K) -> None:

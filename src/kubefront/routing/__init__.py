@@ -1,1 +1,5 @@
-"""Which cluster and which server a request goes to."""
+"""Chooses the cluster, and then the server, that a request goes to."""
+
+from kubefront.routing.peers import Peers
+
+__all__ = ["Peers"]

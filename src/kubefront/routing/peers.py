@@ -1,0 +1,116 @@
+"""The last handler of every request: it goes to one of the cluster's API servers."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from kubefront.client.cluster import Cluster
+from kubefront.client.dispatch import is_read
+from kubefront.client.forward import Identity, forward
+from kubefront.client.servers import Server
+from kubefront.config import ClusterConfig
+from kubefront.kube.exchange import Request, Response
+from kubefront.kube.status import StatusError
+from kubefront.routing.monitor import Monitor
+from kubefront.routing.report import describe_peers
+from kubefront.runtime.metrics import Metrics
+from kubefront.wire.errors import NotSent, TimedOut, UpstreamError
+
+PEER_PROXIED = "x-kubernetes-peer-proxied"
+_DEFINITIONS = frozenset({"customresourcedefinitions", "apiservices"})
+
+
+class Peers:
+    def __init__(self, config: ClusterConfig, cluster: Cluster, identity: Identity, metrics: Metrics) -> None:
+        self._cluster = cluster
+        self._pool = cluster.servers
+        self._identity = identity
+        self._several = len(config.servers) > 1 or config.servers_from is not None
+        self._monitor = Monitor(cluster, config.servers_from is not None, metrics)
+        self.ready: asyncio.Event = self._monitor.ready
+        self._requests = metrics.counter(
+            "upstream_requests_total",
+            "Requests forwarded to each API server, by the code of its answer.",
+            ("cluster", "server", "code"),
+        )
+        self._reroutes = metrics.counter(
+            "upstream_reroutes_total", "Requests for what only some API servers serve.", ("cluster",)
+        ).labels(cluster.name)
+        self._counters: dict[tuple[Server, int], Callable[[], None]] = {}
+        self._pool.subscribe(self._forget_if_gone)
+
+    async def run(self) -> None:
+        await self._monitor.run()
+
+    def describe(self) -> dict[str, Any]:
+        return describe_peers(self._cluster)
+
+    async def __call__(self, request: Request) -> Response:
+        info, fields = request.info, request.headers.fields
+        serving: tuple[Server, ...] = ()
+        if request.explaining:
+            request.note("peers", self._explain(request))
+        elif self._several:
+            serving = self._cluster.routes.serving(info)
+            if not serving and not self.ready.is_set():
+                raise StatusError(503, "the gateway is still learning what each server serves", retry_after=1)
+            if 0 < len(serving) < len(self._pool.members):
+                self._reroutes.inc()
+
+        async def attempt(server: Server) -> Response:
+            # The seed may be a load balancer, whose servers must stay free to pass a request on.
+            if server in serving and info.is_resource and server is not self._pool.seed:
+                fields[PEER_PROXIED] = "true"
+            else:
+                fields.pop(PEER_PROXIED, None)
+            request.server = server.url
+            try:
+                response = await forward(self._cluster.http, request, server.origin, self._identity)
+            except UpstreamError:
+                self._add_counter(server, 0)()
+                raise
+            (self._counters.get((server, response.status)) or self._add_counter(server, response.status))()
+            return response
+
+        read = not request.upgrade and is_read(request.method, info)
+        resuming = info.verb == "watch" and request.query.get("resourceVersion", "") not in ("", "0")
+        try:
+            return await self._cluster.dispatcher.send(
+                info, attempt, read=read, replayable=lambda: request.replayable, resuming=resuming
+            )
+        except UpstreamError as error:
+            raise _failure(error, read) from error
+        finally:
+            if not read and info.resource in _DEFINITIONS and not request.explaining:
+                self._monitor.expect_change()
+
+    def _explain(self, request: Request) -> str:
+        servers = self._cluster.dispatcher.candidates(request.info)
+        listed = ", ".join(f"{server.url} ({server.health})" for server in servers)
+        if len(self._pool.members) == 1:
+            return f"goes to the only server, {listed}"
+        if self._cluster.routes.serving(request.info):
+            return f"goes to a server that serves it: {listed}"
+        return f"no server is known to serve it, so it goes to any of {listed}"
+
+    def _add_counter(self, server: Server, code: int) -> Callable[[], None]:
+        if server not in self._pool.members and server is not self._pool.seed:
+            return lambda: None  # it left during the request, and its series must not come back
+        count = self._requests.labels(self._cluster.name, server.url, code or "error").inc
+        self._counters[server, code] = count
+        return count
+
+    def _forget_if_gone(self, server: Server) -> None:
+        if server not in self._pool.members:
+            for key in [key for key in self._counters if key[0] is server]:
+                del self._counters[key]
+                self._requests.remove(self._cluster.name, server.url, key[1] or "error")
+
+
+def _failure(error: UpstreamError, read: bool) -> StatusError:
+    if isinstance(error, TimedOut):
+        return StatusError(504, f"the API server did not answer in time: {error}")
+    if read or isinstance(error, NotSent):
+        return StatusError(503, f"no API server that serves this can be reached: {error}", retry_after=1)
+    # Clients repeat any request whose answer has Retry-After, and this one may have taken effect.
+    return StatusError(503, f"the API server was lost, and may have applied the request: {error}")

@@ -1,0 +1,39 @@
+"""What the status page shows of a cluster's servers."""
+
+from typing import Any
+
+from kubefront.client.cluster import Cluster
+from kubefront.kube.discovery import STALE, group_version
+
+MAX_LISTED = 200
+
+
+def describe_peers(cluster: Cluster) -> dict[str, Any]:
+    routes = cluster.routes
+    servers = [
+        {
+            "url": server.url,
+            "version": routes.release(server),
+            "health": str(server.health),
+            "reason": server.reason or known.error,
+        }
+        for server, known in routes.known.items()
+    ]
+    partial = [
+        {
+            "resource": "/".join(filter(None, (group, version, resource, subresource))),
+            "servers": [server.url for server in serving],
+        }
+        for (group, version, resource, subresource), serving in routes.table.items()
+        if resource
+        and len(serving) < len(routes.newest_first)
+        # A subresource is worth a line only where its resource does not already say the same.
+        and not (subresource and serving == routes.table[group, version, resource, ""])
+    ]
+    stale = [
+        group_version(group.name, version.version)
+        for group in routes.groups
+        for version in group.versions or ()
+        if version.freshness == STALE
+    ]
+    return {"servers": servers, "partial": partial[:MAX_LISTED], "stale": stale[:MAX_LISTED]}
