@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, WithJsonSchema, field_validator, mod
 from kubefront.config.authentication import AuthenticationConfig
 from kubefront.config.errors import Refused
 from kubefront.config.rules import Match, ScopeConfig
-from kubefront.config.values import ByteCount, HttpsUrl, InputFile, Name, ResourceName, Section
+from kubefront.config.values import ByteCount, HttpsUrl, InputFile, Name, ResourceName, Section, https_url
 
 CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 
@@ -16,12 +16,6 @@ CLUSTER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")
 def _cluster_name(value: str) -> str:
     if not CLUSTER_NAME.fullmatch(value):
         raise ValueError("is part of a URL: begin with a letter or digit, then use only those and . _ -")
-    return value
-
-
-def _service(value: str) -> str:
-    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+", value):
-        raise ValueError("must name a Service as NAMESPACE/NAME")
     return value
 
 
@@ -39,7 +33,7 @@ class AggregationConfig(Section):
         default=False, description="Follow APIServices and send their requests straight to their servers."
     )
     endpoints: Annotated[
-        tuple[tuple[Annotated[str, AfterValidator(_service)], HttpsUrl], ...],
+        tuple[tuple[str, str], ...],
         WithJsonSchema({"type": "object", "additionalProperties": {"type": "string"}}),
     ] = Field(
         default_factory=tuple,
@@ -50,11 +44,17 @@ class AggregationConfig(Section):
     @classmethod
     def _as_pairs(cls, value: Any) -> Any:
         """A mapping in the file, pairs in the model, which must be hashable."""
-        if isinstance(value, tuple):
-            return value
-        if not isinstance(value, dict):
+        if not isinstance(value, dict | tuple):
             raise ValueError("must be a mapping of NAMESPACE/NAME to a URL")
-        return tuple(value.items())
+        pairs = []
+        for service, url in dict(value).items():
+            if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+", service):
+                raise Refused("must name a Service as NAMESPACE/NAME", service)
+            try:
+                pairs.append((service, https_url(str(url))))
+            except ValueError as error:
+                raise Refused(str(error), service) from None
+        return pairs
 
 
 class CacheConfig(Section):

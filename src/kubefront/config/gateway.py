@@ -48,7 +48,7 @@ class _Listener(Section):
 
 
 class ListenConfig(_Listener):
-    """The HTTPS port that clients use. Only a configuration built in code may lack the certificate."""
+    """The HTTPS port that clients use."""
 
     address: Address = Field(default="127.0.0.1:8443", description="HOST:PORT. Port 0 picks a free one.")
     cert_file: InputFile | None = Field(default=None, description="The serving certificate and its chain.")
@@ -63,6 +63,7 @@ class ListenConfig(_Listener):
 
     @model_validator(mode="after")
     def _complete(self, info: ValidationInfo) -> Self:
+        # A gateway embedded in a program may be handed its certificate in memory.
         if from_file(info) or self.cert_file or self.key_file:
             for key, path in (("certFile", self.cert_file), ("keyFile", self.key_file)):
                 if path is None:

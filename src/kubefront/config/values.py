@@ -23,12 +23,12 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from kubefront.config.errors import Refused
+from kubefront.kube.match import check_resource
 
 _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kKMGT])(i?))?B?")
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _HOST = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,252})")
-_RESOURCE = re.compile(r"(\*|[a-z0-9][a-z0-9-]*)(\.(\*|[a-z0-9][a-z0-9-]*))*(/(\*|[a-z0-9-]+))?")
 
 
 def _key_name(field: str) -> str:
@@ -109,7 +109,7 @@ def _existing(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
-def _https_url(value: str) -> str:
+def https_url(value: str) -> str:
     try:
         url = urlsplit(value)
         valid = url.scheme == "https" and url.hostname and url.port != 0
@@ -141,12 +141,6 @@ def _header(value: str) -> str:
     return value
 
 
-def _resource(value: str) -> str:
-    if not _RESOURCE.fullmatch(value):
-        raise ValueError("must be a lower-case plural with its group, such as pods or deployments.apps")
-    return value
-
-
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -175,11 +169,11 @@ Name = Annotated[str, Field(min_length=1)]
 Address = Annotated[str, AfterValidator(_address)]
 OutputFile = Annotated[Path, BeforeValidator(_absolute), _PATH_SCHEMA]
 InputFile = Annotated[OutputFile, AfterValidator(_existing), _PATH_SCHEMA]
-HttpsUrl = Annotated[str, AfterValidator(_https_url)]
+HttpsUrl = Annotated[str, AfterValidator(https_url)]
 Network = Annotated[str, AfterValidator(_network)]
 Pattern = Annotated[Name, AfterValidator(_pattern)]
 HeaderName = Annotated[str, AfterValidator(_header)]
-ResourceName = Annotated[str, AfterValidator(_resource)]
+ResourceName = Annotated[str, AfterValidator(check_resource)]
 Count = Annotated[int, Field(gt=0, le=10**9), BeforeValidator(_not_boolean)]
 Rate = Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_not_boolean)]
 ByteCount = Annotated[
