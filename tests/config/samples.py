@@ -1,6 +1,9 @@
 """Configurations for the tests of this package."""
 
-NAMED_FILES = "tls.crt tls.key ca.crt front-ca.crt authn.yaml prod.kubeconfig front.crt front.key m.yaml".split()
+NAMED_FILES = [
+    *("tls.crt", "tls.key", "ca.crt", "front-ca.crt", "front.crt", "front.key"),
+    *("authn.yaml", "prod.kubeconfig", "m.yaml"),
+]
 
 LISTEN = "listen: {certFile: tls.crt, keyFile: tls.key}\n"
 
@@ -48,7 +51,7 @@ clusters:
     serversFrom: endpointSlices
     authentication: {}
 limits:
-  - {match: {verbs: [list], resources: [pods], clusters: [prod]}, per: user, qps: 5, burst: 10, maxInFlight: 4}
+  - {match: {verbs: [list], resources: [pods], clusters: [prod]}, qps: 5, burst: 10, maxInFlight: 4}
 audit: {file: audit.log}
 cors: {allowedOrigins: ['^https://console\\.example$']}
 filters: ["my_filters:no_latest_tag"]

@@ -55,7 +55,9 @@ def test_several_clusters_need_no_default(load):
 
 @pytest.mark.parametrize(("size", "count"), [("1Ki", 1024), ("2M", 2_000_000), ("1 GiB", 1 << 30), (77, 77)])
 def test_sizes(load, size, count):
-    assert load(with_cluster(f"cache: {{resources: [pods], maxBytes: {size}}}")).default.cache.max_bytes == count
+    assert (
+        load(with_cluster(f"cache: {{resources: [pods], maxBytes: {size}}}")).default.cache.max_bytes == count
+    )
 
 
 def test_an_unknown_key_names_its_line_and_the_nearest(refusal):
@@ -66,7 +68,12 @@ def test_an_unknown_key_names_its_line_and_the_nearest(refusal):
 
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [("listen", "listener"), ("certFile", "cert_file"), ("clientCAFile", "clientCaFile"), ("except", "excpt")],
+    [
+        ("listen", "listener"),
+        ("certFile", "cert_file"),
+        ("clientCAFile", "clientCaFile"),
+        ("except", "excpt"),
+    ],
 )
 def test_a_misspelling_is_blamed_and_not_the_key_it_leaves_missing(refusal, right, wrong):
     message = refusal(EVERYTHING.replace(f"{right}:", f"{wrong}:", 1))
@@ -88,7 +95,10 @@ def test_a_misspelling_is_blamed_and_not_the_key_it_leaves_missing(refusal, righ
         ("identity: frontProxy", "identity: frontProxy needs the certificate"),
         ("identity: proxy", "identity: must be 'impersonate', "),
         ("aggregation: {enabled: true}", "aggregation: needs the certificate"),
-        ("aggregation: {endpoints: {metrics: 'https://a'}}", "aggregation.endpoints.metrics: must name a Service"),
+        (
+            "aggregation: {endpoints: {metrics: 'https://a'}}",
+            "aggregation.endpoints.metrics: must name a Service",
+        ),
         ("aggregation: {endpoints: {a/b: 'http://a'}}", "aggregation.endpoints.a/b: must be a URL"),
         ("frontProxy: {certFile: front.crt}", "frontProxy.keyFile: is required"),
         (f"scopes: [{{{SCOPE}, except: {{}}}}]", "scopes[0].except: an empty match"),
@@ -96,7 +106,10 @@ def test_a_misspelling_is_blamed_and_not_the_key_it_leaves_missing(refusal, righ
         ("scopes: [{resources: [pods], labelSelector: ' '}]", "scopes[0].labelSelector: selects every"),
         ("scopes: [{resources: [pods], labelSelector: 'a in b'}]", "scopes[0].labelSelector: "),
         ("scopes: [{resources: [], labelSelector: a}]", "scopes[0].resources: must name"),
-        ("scopes: [{resources: [deployments], labelSelector: a}]", "scopes[0].resources[0]: 'deployments' is"),
+        (
+            "scopes: [{resources: [deployments], labelSelector: a}]",
+            "scopes[0].resources[0]: 'deployments' is",
+        ),
         ("scopes: [{resources: [pods/log], labelSelector: a}]", "scopes[0].resources[0]: name the resource"),
         ("cache: {resources: pods}", "cache.resources: must be a list"),
         ("cache: {resources: ['*.apps']}", "cache.resources[0]: must be one whole"),
@@ -149,7 +162,10 @@ def test_refused_at_the_top(refusal, keys, expected):
         (LISTEN + "clusters:\n- name: a\n- name: a", "4: clusters[1].name: another cluster"),
         (LISTEN + "clusters: [{name: a/b}]", "2: clusters[0].name: is part of a URL"),
         (LISTEN + "clusters: [{name: ..}]", "2: clusters[0].name: is part of a URL"),
-        (with_cluster("identity: passthrough") + "authentication: {dropGroups: [x]}", "3: clusters[0].identity"),
+        (
+            with_cluster("identity: passthrough") + "authentication: {dropGroups: [x]}",
+            "3: clusters[0].identity",
+        ),
         (EVERYTHING.replace("Delay: 5s", "Delay: 1m"), "9: listen.shutdownDelay: must be at most 30"),
     ],
 )

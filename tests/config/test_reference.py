@@ -23,7 +23,8 @@ def test_the_schema_accepts_a_full_file():
 
 
 @pytest.mark.parametrize(
-    "text", [LISTEN, with_cluster("identity: x"), with_cluster("cash: {}"), "{listen: {}, clusters: [{name: a}]}"]
+    "text",
+    [LISTEN, with_cluster("identity: x"), with_cluster("cash: {}"), "{listen: {}, clusters: [{name: a}]}"],
 )
 def test_the_schema_marks_mistakes(text):
     with pytest.raises(jsonschema.ValidationError):
@@ -32,8 +33,12 @@ def test_the_schema_marks_mistakes(text):
 
 def test_every_key_has_a_description():
     schema = json_schema()
+
+    def described(key):
+        return key.get("description") or schema["$defs"][key["$ref"].rpartition("/")[2]].get("description")
+
     for section in [schema, *schema["$defs"].values()]:
-        assert [key for key, value in section["properties"].items() if not value.get("description")] == []
+        assert [key for key, value in section["properties"].items() if not described(value)] == []
 
 
 def test_the_reference_has_a_table_of_exactly_the_keys_of_each_section():
