@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar, overload
+from urllib.parse import quote
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ HOP_BY_HOP = frozenset(
     }
 )
 TOKEN = re.compile(r"[0-9A-Za-z!#$%&'*+.^_`|~-]+")
+_VISIBLE_ASCII = bytes(range(0x21, 0x7F))
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -140,3 +142,10 @@ def drop_hop_by_hop(fields: dict[str, str]) -> None:
     if not HOP_BY_HOP.isdisjoint(fields):
         for name in HOP_BY_HOP:
             fields.pop(name, None)
+
+
+def printable_target(target: str) -> str:
+    """A request target with all that a request line cannot hold percent-encoded."""
+    if target.isascii() and target.isprintable() and " " not in target:
+        return target
+    return quote(target, safe=_VISIBLE_ASCII, errors="surrogateescape")

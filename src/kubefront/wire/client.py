@@ -1,0 +1,191 @@
+"""Sends requests upstream over pooled connections."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass, field
+from typing import Self
+
+from kubefront.runtime.tasks import Tasks
+from kubefront.wire.body import Body, Inflow
+from kubefront.wire.dial import dial
+from kubefront.wire.errors import NotSent
+from kubefront.wire.headers import Headers, printable_target
+from kubefront.wire.http1.client import Http1Client, Unanswered
+from kubefront.wire.http2.client import Http2Client
+from kubefront.wire.limits import Limits
+from kubefront.wire.message import Response
+from kubefront.wire.origin import Origin
+from kubefront.wire.tls import ClientTLS
+from kubefront.wire.transport import Undecided, speaks_http2
+
+_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
+_MAX_IDLE = 256  # connections per origin
+
+
+@dataclass
+class _Pool:
+    origin: Origin
+    tls: ClientTLS | None
+    idle: list[Http1Client] = field(default_factory=list)
+    shared: list[Http2Client] = field(default_factory=list)
+    connections: set[Http1Client | Http2Client] = field(default_factory=set)
+    dialling: asyncio.Task[NotSent | None] | None = None  # the one new HTTP/2 connection
+    waiting: int = 0  # callers with no connection yet, who keep the pool from being dropped
+    http1_only: bool = False
+
+
+class HttpClient:
+    """Ordinary requests each take an HTTP/1.1 connection, which costs least. Long reads share HTTP/2 ones.
+
+    A pool belongs to one origin and one `ClientTLS`, so a rotated certificate gets new connections,
+    and the old pool goes when its last connection has idled out.
+    """
+
+    def __init__(self, limits: Limits | None = None) -> None:
+        self._limits = limits or Limits()
+        self._pools: dict[tuple[Origin, ClientTLS | None], _Pool] = {}
+        self._tasks = Tasks()
+        self._system_tls: ClientTLS | None = None
+
+    async def __aenter__(self) -> Self:
+        self._tasks.spawn(self._sweep(), "upstream sweep")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._tasks.aclose()
+        for pool in self._pools.values():
+            for connection in list(pool.connections):
+                connection.abandon()
+        await asyncio.sleep(0)  # transports close in the next turn of the loop
+
+    async def send(
+        self,
+        origin: Origin,
+        tls: ClientTLS | None,
+        method: str,
+        target: str,
+        headers: Headers,
+        body: Body = b"",
+        *,
+        timeout: float | None = None,
+        multiplex: bool = False,
+    ) -> Response:
+        """Send a request and return when the head of its answer has come. `timeout` covers the body too.
+
+        Sets `Host` and the length in `headers`. The caller must read or close the response.
+        """
+        pool = self._pools.get((origin, tls))
+        if pool is None:
+            pool = self._pools[origin, tls] = _Pool(origin, tls)
+        deadline = 0.0 if timeout is None else time.monotonic() + timeout
+        target = printable_target(origin.prefix + target)
+        fields = headers.fields
+        fields["host"] = origin.authority
+        length = len(body) if isinstance(body, bytes) else body.length if isinstance(body, Inflow) else None
+        if length or (length == 0 and method in _WITH_BODY):
+            fields["content-length"] = str(length)
+        else:
+            fields.pop("content-length", None)
+        harmless = (
+            length == 0 and isinstance(body, bytes) and method in ("GET", "HEAD") and "upgrade" not in fields
+        )
+
+        if multiplex and harmless and method == "GET" and origin.secure:
+            for last_try in (False, True):
+                if (shared := await self._shared(pool)) is None:
+                    break
+                try:
+                    return await shared.get(target, fields, deadline)
+                except NotSent:  # the server is retiring that connection
+                    if last_try:
+                        raise
+        while pool.idle:
+            connection = pool.idle.pop()
+            connection.idle_since = 0.0
+            if connection.transport.is_closing():
+                continue
+            try:
+                return await connection.send(method, target, fields, body, deadline)
+            except Unanswered:
+                if not harmless:
+                    raise
+                break
+        pool = self._pools.setdefault((origin, tls), pool)
+        connection = self._as_http1(pool, await self._dial(pool, False, timeout))
+        return await connection.send(method, target, fields, body, deadline)
+
+    async def _dial(self, pool: _Pool, http2: bool, timeout: float | None = None) -> Undecided:
+        pool.waiting += 1
+        try:
+            tls = pool.tls or self._system_tls
+            if tls is None:
+                tls = self._system_tls = await asyncio.to_thread(ClientTLS)
+            return await dial(
+                pool.origin, tls, http2, min(self._limits.connect, timeout or self._limits.connect)
+            )
+        finally:
+            pool.waiting -= 1
+
+    def _as_http1(self, pool: _Pool, dialled: Undecided) -> Http1Client:
+        connection = Http1Client(pool.origin.url, pool.idle, self._tasks, pool.connections.discard)
+        _hand_over(pool, dialled, connection)
+        return connection
+
+    async def _shared(self, pool: _Pool) -> Http2Client | None:
+        """A connection with room for a stream, or None if the server has no HTTP/2."""
+        while not pool.http1_only:
+            for connection in pool.shared:
+                if connection.has_room:
+                    return connection
+            if pool.dialling is None:
+                pool.dialling = self._tasks.spawn(self._add_shared(pool), "HTTP/2 dial")
+            if (error := await asyncio.shield(pool.dialling)) is not None:
+                raise NotSent(str(error))
+        return None
+
+    async def _add_shared(self, pool: _Pool) -> NotSent | None:
+        def lost(connection: Http2Client) -> None:
+            pool.connections.discard(connection)
+            if connection in pool.shared:
+                pool.shared.remove(connection)
+
+        try:
+            dialled = await self._dial(pool, True)
+            if not speaks_http2(dialled.transport):
+                pool.http1_only = True
+                dialled.transport.abort()
+                return None
+            connection = Http2Client(pool.origin.url, self._limits, lost)
+            _hand_over(pool, dialled, connection)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(connection.settled.wait(), self._limits.connect)
+            if not (connection.heard_settings and connection.has_room):
+                connection.abandon()
+                raise NotSent(f"{pool.origin.url} takes no HTTP/2 streams")
+            pool.shared.append(connection)
+        except NotSent as error:
+            return error
+        finally:
+            pool.dialling = None
+        return None
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(self._limits.sweep)
+            now = time.monotonic()
+            for key, pool in list(self._pools.items()):
+                for surplus in pool.idle[:-_MAX_IDLE]:
+                    surplus.abandon()
+                for connection in list(pool.connections):
+                    connection.sweep(now, self._limits.upstream_idle)
+                if not (pool.connections or pool.waiting or pool.dialling):
+                    del self._pools[key]
+
+
+def _hand_over(pool: _Pool, dialled: Undecided, connection: Http1Client | Http2Client) -> None:
+    try:
+        dialled.hand_over(connection)
+    except ConnectionError:
+        raise NotSent(f"{pool.origin.url} closed the connection") from None
+    pool.connections.add(connection)

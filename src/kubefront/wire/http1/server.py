@@ -1,0 +1,281 @@
+"""A client's HTTP/1.1 connection."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable
+from http import HTTPStatus
+
+import httptools
+
+from kubefront.wire.body import Inflow
+from kubefront.wire.errors import BadMessage
+from kubefront.wire.exchange import Exchange, Site
+from kubefront.wire.headers import Headers, drop_hop_by_hop, encode_head, printable_target
+from kubefront.wire.http1.framing import LAST_CHUNK, Http1Protocol
+from kubefront.wire.limits import MAX_PIPELINED
+from kubefront.wire.message import Peer
+from kubefront.wire.tunnel import Tunnel
+
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
+
+
+class Http1Server(Http1Protocol):
+    """Parses requests as they come, while one task answers them in order."""
+
+    parser: httptools.HttpRequestParser
+
+    def __init__(self, site: Site, peer: Peer) -> None:
+        super().__init__()
+        self.parser = httptools.HttpRequestParser(self)
+        self.draining = False
+        self.after_upgrade = b""
+        self._site = site
+        self._peer = peer
+        self._target = b""
+        self._queue: deque[_Exchange] = deque()  # the first is being answered
+        self._wanted: asyncio.Future[None] | None = None
+        self._parsing = True
+        self._idle_since = self._head_since = time.monotonic()
+        self._unsent = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._site.connections.add(self)
+        self._task = self._site.tasks.spawn(self._serve(), "HTTP/1.1 connection")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._site.connections.discard(self)
+        self._task.cancel()
+
+    async def _serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while True:
+                if not self._queue:
+                    self._wanted = loop.create_future()
+                    await self._wanted
+                exchange = self._queue[0]
+                exchange.task = self._task
+                await exchange.run(self._site)
+                self._queue.popleft()
+                if not exchange.keep_alive:
+                    return
+                if not self._queue:
+                    self._idle_since = time.monotonic()
+                    self.keep_reading()
+                elif len(self._queue) == 1:
+                    self.keep_reading()
+        finally:
+            self._parsing = False
+            self.keep_reading()
+            self.transport.close()
+            if self.transport.get_protocol() is not self:  # a tunnel hears of the end in our place
+                self._site.connections.discard(self)
+            del self.parser
+
+    def data_received(self, data: bytes) -> None:
+        if not self._parsing:
+            return
+        try:
+            rest = self.parse(data)
+        except BadMessage as error:
+            self._refuse(error)
+            return
+        if rest is not None:
+            self._parsing, self.after_upgrade = False, rest
+            if rest:
+                self.stop_reading()
+            else:  # go on reading, to notice a client that leaves before the answer
+                self.transport.set_protocol(_BeforeUpgrade(self))
+        elif self.unparsed and not self._head_since and self.inflow is None:
+            self._head_since = time.monotonic()
+
+    def _refuse(self, error: BadMessage) -> None:
+        self._parsing = False
+        self._head_since = 0.0
+        if self.inflow is not None:
+            self._queue[-1].keep_alive = False
+            self.inflow.finish(error)
+            return
+        exchange = _Exchange("GET", "/", Headers(), b"", self._peer)
+        exchange.refusal, exchange.keep_alive = error, False
+        self._enqueue(exchange)
+
+    def _enqueue(self, exchange: "_Exchange") -> None:
+        exchange.connection = self
+        self._queue.append(exchange)
+        if len(self._queue) > 1:
+            self.stop_reading()
+        elif self._wanted is not None and not self._wanted.done():
+            self._wanted.set_result(None)
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_headers_complete(self) -> None:
+        raw_target, self._target = self._target, b""
+        self._head_since = 0.0
+        fields = self.take_fields(len(raw_target))
+        if len(self._queue) >= MAX_PIPELINED:
+            raise BadMessage(429, f"more than {MAX_PIPELINED} pipelined requests")
+        method = self.parser.get_method().decode()
+        exchange = _Exchange(method, _target(raw_target), Headers.of(fields), b"", self._peer)
+        exchange.keep_alive = self.parser.should_keep_alive()
+        if not exchange.keep_alive or "connection" in fields or "host" not in fields:
+            self._check_version(exchange)
+        elif "\n" in fields["host"]:
+            raise BadMessage(400, "the request has several Host headers")
+        if "content-length" in fields or "transfer-encoding" in fields:
+            self._expect_body(exchange)
+        if self.parser.should_upgrade():
+            if "upgrade" not in fields or self.inflow is not None:
+                self.inflow = None
+                raise BadMessage(400, "an upgrade must name a protocol and have no body")
+            exchange.upgrade, exchange.keep_alive = fields["upgrade"], False
+        drop_hop_by_hop(fields)
+        self._enqueue(exchange)
+
+    def _check_version(self, exchange: "_Exchange") -> None:
+        version = self.parser.get_http_version()
+        if version == "1.0":
+            exchange.old_client, exchange.keep_alive = True, False
+        elif version != "1.1":
+            raise BadMessage(400, f"HTTP/{version} is not spoken here")
+        elif len(exchange.headers.get_all("host")) != 1:
+            raise BadMessage(400, "the request must have one Host header")
+
+    def _expect_body(self, exchange: "_Exchange") -> None:
+        fields = exchange.headers.fields
+        length = None
+        if "transfer-encoding" not in fields:
+            length = int(fields["content-length"].lstrip("0") or 0)  # llhttp has checked its form
+        elif (
+            fields["transfer-encoding"].lower() != "chunked"
+            or exchange.old_client
+            or "content-length" in fields
+        ):
+            raise BadMessage(400, "the length of the request body is ambiguous")
+        exchange.wants_continue = fields.pop("expect", "").lower() == "100-continue"
+        if length != 0:
+            exchange.body = self.inflow = Inflow(exchange, length)
+
+    def on_body(self, data: bytes) -> None:
+        self.unparsed = 0
+        if self.inflow is not None:
+            self.feed_inflow(self.inflow, data)
+
+    def on_message_complete(self) -> None:
+        if self.inflow is not None:
+            self.drop_trailers()
+            self.inflow.finish()
+            self.inflow = None
+            if len(self._queue) <= 1:
+                self.keep_reading()
+
+    def sweep(self, now: float) -> None:
+        limits = self._site.limits
+        if not self._queue:
+            if self._head_since and now - self._head_since > limits.head:
+                self.abort()
+            elif now - self._idle_since > (limits.drain_idle if self.draining else limits.idle):
+                self.transport.close()
+        elif self.blocked_since:
+            unsent = self.transport.get_write_buffer_size()
+            if unsent != self._unsent:
+                self._unsent, self.blocked_since = unsent, now
+            elif now - self.blocked_since > limits.write_pause and not self._queue[0].patient:
+                self.abort()
+        elif self.inflow is not None and 0 < self.inflow.waiting_since < now - limits.body_pause:
+            self._refuse(BadMessage(408, "the request body stopped arriving"))
+
+    def drain(self) -> None:
+        """Closing an idle connection would race with its next request, so give that a moment."""
+        self.draining = True
+
+    def abort(self) -> None:
+        self.transport.abort()
+
+    def exchanges(self) -> list[Exchange]:
+        return list(self._queue)
+
+
+class _BeforeUpgrade(asyncio.Protocol):
+    """Keeps what an eager client sends before its upgrade is answered."""
+
+    def __init__(self, server: Http1Server) -> None:
+        self._server = server
+
+    def data_received(self, data: bytes) -> None:
+        self._server.after_upgrade += data
+        self._server.stop_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._server.connection_lost(exc)
+
+
+def _target(raw: bytes) -> str:
+    target = raw.decode() if raw.isascii() else printable_target(raw.decode("utf-8", "surrogateescape"))
+    if target[:1] != "/" and target.lower().startswith(("http://", "https://")):
+        return "/" + target.partition("://")[2].partition("/")[2]
+    return target
+
+
+class _Exchange(Exchange):
+    connection: Http1Server
+    keep_alive = True
+    old_client = False  # HTTP/1.0, which has no chunks
+    wants_continue = False
+    _chunked = False
+
+    def consumed(self, count: int) -> None:
+        if self.wants_continue:
+            self.wants_continue = False
+            if not self.status and not self.old_client:
+                self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self.connection.keep_reading()
+
+    def abandon(self) -> None:
+        self.keep_alive = False
+
+    def _head(self, status: int, fields: dict[str, str]) -> bytes:
+        connection = self.connection
+        if connection.draining or (connection.inflow is not None and connection.exchanges()[-1] is self):
+            self.keep_alive = False  # in the second case the rest of the body is still to come
+        if not self.keep_alive:
+            fields = {**fields, "connection": "close"}
+        return encode_head(_STATUS_LINES.get(status) or f"HTTP/1.1 {status} Unknown", fields)
+
+    def write_whole(self, status: int, fields: dict[str, str], body: bytes) -> None:
+        self.connection.write_message(self._head(status, fields), body)
+
+    def write_head(self, status: int, fields: dict[str, str]) -> None:
+        self._chunked = "content-length" not in fields and not self.old_client
+        if self._chunked:
+            fields = {**fields, "transfer-encoding": "chunked"}
+        self.connection.write(self._head(status, fields))
+
+    def write_data(self, data: bytes) -> None:
+        if self._chunked:
+            self.connection.write_chunk(data)
+        else:
+            self.connection.write(data)
+
+    def write_end(self) -> None:
+        if self._chunked:
+            self.connection.write(LAST_CHUNK)
+        elif self.ending:
+            self.keep_alive = False
+
+    def write_failure(self) -> None:
+        self.keep_alive = False
+
+    def backlog(self) -> Awaitable[object] | None:
+        return self.connection.backlog()
+
+    async def switch(self, fields: dict[str, str], tunnel: Tunnel) -> None:
+        self.connection.write(encode_head(_STATUS_LINES[101], fields))
+        try:
+            await tunnel.join(self.connection.transport, self.connection.after_upgrade)
+        finally:
+            self.sent = tunnel.received

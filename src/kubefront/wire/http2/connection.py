@@ -1,0 +1,305 @@
+"""What both ends of an HTTP/2 connection do: frames, settings, the shared window, pings."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar, cast
+
+from kubefront.wire.http2 import frames
+from kubefront.wire.http2.fields import MAX_BLOCK_BYTES, HeaderCodec
+from kubefront.wire.http2.frames import (
+    ACK,
+    CONTINUATION,
+    DATA,
+    END_HEADERS,
+    END_STREAM,
+    HEAD,
+    HEADERS,
+    MAX_31_BITS,
+    PADDED,
+    PROTOCOL_ERROR,
+    WORD,
+    Violation,
+    frame,
+)
+from kubefront.wire.http2.stream import RECEIVE_WINDOW, Stream
+from kubefront.wire.limits import MAX_HEAD_BYTES, WASTE_BURST, WASTE_PER_SECOND, Limits
+
+log = logging.getLogger(__name__)
+S = TypeVar("S", bound=Stream)
+
+_FLUSH_BYTES = 128 << 10
+_MAX_SETTINGS = 32
+
+
+class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
+    """Frames written in one turn of the event loop leave in one write."""
+
+    serves: bool
+
+    def __init__(self, limits: Limits, window: int) -> None:
+        self.limits = limits
+        self.streams: dict[int, S] = {}
+        self.waiting: dict[Stream, None] = {}  # for a window or for the socket, oldest first
+        self.highest_stream = 0
+        self.send_window = self.initial_window = frames.DEFAULT_WINDOW
+        self.frame_size = frames.DEFAULT_FRAME_SIZE
+        self.paused = False
+        self.codec = HeaderCodec()
+        self.heard_settings = False
+        self.heard_at = time.monotonic()
+        self._loop = asyncio.get_running_loop()
+        self._window = self._receive_window = window
+        self._owed = 0
+        self._partial = b""
+        self._block: tuple[int, int, bytearray] | None = None  # stream, flags, fragments so far
+        self._out: list[bytes | memoryview] = []
+        self._out_size = 0
+        self._heard = False
+        self._pinged = False
+        self._allowance = float(WASTE_BURST)
+        self._allowance_at = self.heard_at
+
+    @abstractmethod
+    def on_headers(self, stream_id: int, block: bytes, end: bool) -> None:
+        """Must decode the block even if it has no use for it, to keep the compression state."""
+
+    @abstractmethod
+    def on_reset(self, stream: S, code: int) -> None: ...
+
+    @abstractmethod
+    def on_goaway(self, last_stream: int) -> None: ...
+
+    @abstractmethod
+    def on_setting(self, key: int, value: int) -> None: ...
+
+    @abstractmethod
+    def forget(self, stream: Stream) -> None: ...
+
+    def greet(self, transport: asyncio.BaseTransport, preface: bytes, settings: dict[int, int]) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        settings |= {frames.INITIAL_WINDOW: RECEIVE_WINDOW, frames.MAX_HEADER_LIST: MAX_HEAD_BYTES}
+        payload = b"".join(frames.SETTING.pack(*setting) for setting in settings.items())
+        self.send(preface + frame(frames.SETTINGS, 0, 0, payload))
+        self.send(frame(frames.WINDOW_UPDATE, 0, 0, WORD.pack(self._window - frames.DEFAULT_WINDOW)))
+
+    # Writing.
+
+    def send(self, data: bytes | memoryview) -> None:
+        if not self._out:
+            self._loop.call_soon(self.flush)
+        self._out.append(data)
+        self._out_size += len(data)
+        if self._out_size > _FLUSH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        out, self._out, self._out_size = self._out, [], 0
+        if out and not self.transport.is_closing():
+            self.transport.write(b"".join(out))
+
+    def send_headers(self, stream_id: int, block: bytes, end: bool) -> None:
+        kind, flags = HEADERS, END_STREAM if end else 0
+        while len(block) > self.frame_size:
+            self.send(frame(kind, flags, stream_id, block[: self.frame_size]))
+            kind, flags, block = CONTINUATION, 0, block[self.frame_size :]
+        self.send(frame(kind, flags | END_HEADERS, stream_id, block))
+
+    def credit(self, count: int) -> None:
+        self._owed += count
+        if self._owed >= RECEIVE_WINDOW:
+            self.send(frame(frames.WINDOW_UPDATE, 0, 0, WORD.pack(self._owed)))
+            self._receive_window += self._owed
+            self._owed = 0
+
+    def pause_writing(self) -> None:
+        self.paused = True
+
+    def resume_writing(self) -> None:
+        self.paused = False
+        self._loop.call_soon(self._flush_streams)  # the transport is in the middle of its own write
+
+    def _flush_streams(self) -> None:
+        for stream in list(self.waiting):
+            if self.paused:
+                return
+            if stream in self.waiting and (self.send_window > 0 or not stream.has_pending):
+                del self.waiting[stream]  # to the back, so that all get their turn
+                stream.flush()
+
+    def say_goodbye(self, code: int, last_stream: int) -> None:
+        self.send(frame(frames.GOAWAY, 0, 0, frames.TWO_WORDS.pack(last_stream, code)))
+
+    def close(self) -> None:
+        self.flush()
+        self.transport.close()
+
+    def abort(self) -> None:
+        self.transport.abort()
+
+    # Reading.
+
+    def data_received(self, data: bytes) -> None:
+        self._heard = True
+        if self._partial:
+            data = self._partial + data
+        start, size = 0, len(data)
+        try:
+            while size - start >= 9:
+                word, flags, stream_id = HEAD.unpack_from(data, start)
+                if word >> 8 > frames.DEFAULT_FRAME_SIZE:
+                    raise Violation(frames.FRAME_SIZE_ERROR, "a frame is too large")
+                end = start + 9 + (word >> 8)
+                if end > size:
+                    break
+                self._on_frame(word & 0xFF, flags, stream_id & MAX_31_BITS, data[start + 9 : end])
+                start = end
+        except Violation as violation:
+            self.violated(violation)
+            return
+        self._partial = data[start:]
+
+    def violated(self, violation: Violation) -> None:
+        log.debug("closing an HTTP/2 connection: %s", violation)
+        self.say_goodbye(violation.code, self.highest_stream if self.serves else 0)
+        self.close()
+
+    def _on_frame(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        if self._block is not None:
+            self._on_continuation(kind, flags, stream_id, payload, *self._block)
+        elif not self.heard_settings and kind != frames.SETTINGS:
+            raise Violation(PROTOCOL_ERROR, "the first frame must be SETTINGS")
+        elif kind == HEADERS:
+            if stream_id % 2 == 0:
+                raise Violation(PROTOCOL_ERROR, "HEADERS on a stream that no client opened")
+            if flags & PADDED:
+                payload = frames.unpadded(payload)
+            if flags & frames.HAS_PRIORITY:
+                payload = payload[5:]
+            if flags & END_HEADERS:
+                self.on_headers(stream_id, payload, bool(flags & END_STREAM))
+            else:
+                self._block = (stream_id, flags, bytearray(payload))
+        elif kind == DATA:
+            self._on_data(flags, stream_id, payload)
+        elif len(payload) != frames.FIXED_LENGTHS.get(kind, len(payload)):
+            raise Violation(frames.FRAME_SIZE_ERROR, "a frame has the wrong length")
+        elif kind == frames.WINDOW_UPDATE:
+            self._on_window_update(stream_id, WORD.unpack(payload)[0] & MAX_31_BITS)
+        else:
+            self.waste()
+            self._on_control(kind, flags, stream_id, payload)
+
+    def _on_continuation(
+        self, kind: int, flags: int, stream_id: int, payload: bytes, owner: int, first: int, block: bytearray
+    ) -> None:
+        if kind != CONTINUATION or stream_id != owner:
+            raise Violation(PROTOCOL_ERROR, "a header block was interrupted")
+        block += payload
+        if len(block) > MAX_BLOCK_BYTES:
+            raise Violation(frames.ENHANCE_YOUR_CALM, "a header block is too large")
+        if flags & END_HEADERS:
+            self._block = None
+            self.on_headers(stream_id, bytes(block), bool(first & END_STREAM))
+        elif len(payload) < frames.DEFAULT_FRAME_SIZE // 2:
+            self.waste()
+
+    def _known(self, stream_id: int) -> S | None:
+        """The stream, or None if it has ended: frames for it may have been under way."""
+        stream = self.streams.get(stream_id)
+        if stream is None and (stream_id > self.highest_stream or stream_id % 2 == 0):
+            raise Violation(PROTOCOL_ERROR, "a frame for a stream that was never opened")
+        return stream
+
+    def _on_data(self, flags: int, stream_id: int, payload: bytes) -> None:
+        self._receive_window -= len(payload)
+        if self._receive_window < 0:
+            raise Violation(frames.FLOW_CONTROL_ERROR, "the connection's window was overrun")
+        data = frames.unpadded(payload) if flags & PADDED else payload
+        stream = self._known(stream_id)
+        if not data and not (stream and flags & END_STREAM):
+            self.waste()
+        if stream is None:
+            self.credit(len(payload))
+            return
+        stream.received(data, len(payload), bool(flags & END_STREAM))
+
+    def _on_window_update(self, stream_id: int, increment: int) -> None:
+        if increment == 0:
+            raise Violation(PROTOCOL_ERROR, "a window update of zero")
+        window = 0
+        if stream_id == 0:
+            was_shut = self.send_window <= 0
+            window = self.send_window = self.send_window + increment
+            if was_shut:
+                self._flush_streams()
+        elif (stream := self._known(stream_id)) is not None:
+            window = stream.send_window = stream.send_window + increment
+            if stream.has_pending:
+                stream.flush()
+        if window > MAX_31_BITS:
+            raise Violation(frames.FLOW_CONTROL_ERROR, "a window has overflowed")
+
+    def _on_control(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        if kind == frames.RST_STREAM:
+            if (stream := self._known(stream_id)) is not None:
+                self.on_reset(stream, WORD.unpack(payload)[0])
+        elif kind in (CONTINUATION, frames.PUSH_PROMISE):
+            raise Violation(PROTOCOL_ERROR, "an unexpected frame")
+        elif kind not in (frames.SETTINGS, frames.PING, frames.GOAWAY):
+            return  # priorities and extensions may be ignored
+        elif stream_id != 0:
+            raise Violation(PROTOCOL_ERROR, "a connection frame on a stream")
+        elif kind == frames.GOAWAY:
+            self.on_goaway(int.from_bytes(payload[:4]) & MAX_31_BITS)
+        elif flags & ACK:
+            return
+        elif kind == frames.PING:
+            self.send(frame(frames.PING, ACK, 0, payload))
+        else:
+            self._on_settings(payload)
+
+    def _on_settings(self, payload: bytes) -> None:
+        if len(payload) % frames.SETTING.size or len(payload) > _MAX_SETTINGS * frames.SETTING.size:
+            raise Violation(frames.FRAME_SIZE_ERROR, "SETTINGS has the wrong length")
+        self.heard_settings = True
+        settings = dict(frames.SETTING.iter_unpack(payload))
+        self.initial_window, before = (
+            settings.get(frames.INITIAL_WINDOW, self.initial_window),
+            self.initial_window,
+        )
+        self.frame_size = settings.get(frames.MAX_FRAME_SIZE, self.frame_size)
+        if self.initial_window > MAX_31_BITS:
+            raise Violation(frames.FLOW_CONTROL_ERROR, "the initial window is too large")
+        if not frames.DEFAULT_FRAME_SIZE <= self.frame_size < 1 << 24:
+            raise Violation(PROTOCOL_ERROR, "the frame size is out of range")
+        if frames.TABLE_SIZE in settings:
+            self.codec.limit_table(settings[frames.TABLE_SIZE])
+        for key, value in settings.items():
+            self.on_setting(key, value)
+        self.send(frame(frames.SETTINGS, ACK, 0))
+        if self.initial_window != before:
+            self.waste(len(self.streams) / 10)
+            for stream in self.streams.values():
+                stream.send_window += self.initial_window - before
+            self._flush_streams()
+
+    def waste(self, cost: float = 1) -> None:
+        """Charge the peer for a frame that makes work and carries nothing."""
+        now = time.monotonic()
+        earned = (now - self._allowance_at) * WASTE_PER_SECOND
+        self._allowance, self._allowance_at = min(WASTE_BURST, self._allowance + earned) - cost, now
+        if self._allowance < 0:
+            raise Violation(frames.ENHANCE_YOUR_CALM, "too many resets or control frames")
+
+    def check_alive(self, now: float) -> None:
+        """Ping a silent peer, which also keeps load balancers' entries, and drop one that stays so."""
+        if self._heard:
+            self._heard, self._pinged, self.heard_at = False, False, now
+        elif self._pinged:
+            if now - self.heard_at > self.limits.ping_answer:
+                self.abort()
+        elif now - self.heard_at > self.limits.ping_after:
+            self._pinged, self.heard_at = True, now
+            self.send(frame(frames.PING, 0, 0, bytes(8)))

@@ -1,0 +1,215 @@
+"""A client's HTTP/2 connection."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable
+
+from kubefront.wire.errors import BadMessage
+from kubefront.wire.exchange import Exchange, Site
+from kubefront.wire.headers import TOKEN, Headers, drop_hop_by_hop, printable_target
+from kubefront.wire.http2 import frames
+from kubefront.wire.http2.connection import Http2Protocol
+from kubefront.wire.http2.fields import content_length
+from kubefront.wire.http2.frames import PREFACE, Violation
+from kubefront.wire.http2.stream import Stream
+from kubefront.wire.limits import MAX_STREAMS
+from kubefront.wire.message import Peer
+from kubefront.wire.tunnel import Tunnel
+
+_WINDOW = 4 << 20  # for all request bodies on a connection
+_PATH = re.compile(r"/[^ \t\n]*")
+_GOAWAY_SECONDS = 1.0  # for requests that were under way when we said that we are leaving
+
+
+class Http2Server(Http2Protocol["_Exchange"]):
+    serves = True
+
+    def __init__(self, site: Site, peer: Peer) -> None:
+        super().__init__(site.limits, _WINDOW)
+        self._site = site
+        self._peer = peer
+        self._preface = PREFACE  # what is still to come of it
+        self._idle_since = time.monotonic()
+        self._paused_since = 0.0
+        self._leaving_since = 0.0
+        self._taking_streams = True
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._site.connections.add(self)
+        self.greet(transport, b"", {frames.MAX_CONCURRENT_STREAMS: MAX_STREAMS})
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._site.connections.discard(self)
+        for stream in list(self.streams.values()):
+            stream.close(BadMessage(400, "the client has left"))
+
+    def data_received(self, data: bytes) -> None:
+        if self._preface:
+            count = min(len(data), len(self._preface))
+            if data[:count] != self._preface[:count]:
+                self.violated(Violation(frames.PROTOCOL_ERROR, "no HTTP/2 preface"))
+                return
+            data, self._preface = data[count:], self._preface[count:]
+        super().data_received(data)
+
+    def on_headers(self, stream_id: int, block: bytes, end: bool) -> None:
+        try:
+            fields, refusal = self.codec.decode(block), None
+        except BadMessage as error:
+            fields, refusal = {}, error
+        if stream_id <= self.highest_stream:
+            self._on_trailers(stream_id, end and refusal is None)
+            return
+        self.highest_stream = stream_id
+        exchange = _Exchange("GET", "/", Headers.of(fields), b"", self._peer)
+        exchange.open(self, stream_id)
+        exchange.connection, exchange.got_end = self, end
+        if len(self.streams) >= MAX_STREAMS or not self._taking_streams:
+            exchange.reset(frames.REFUSED_STREAM)
+            self.waste()
+            return
+        exchange.refusal = refusal or exchange.read_head()
+        if exchange.refusal is not None:
+            self.waste()
+            if not end:
+                exchange.expect_body(None)
+        self.streams[stream_id] = exchange
+        exchange.task = self._site.tasks.spawn(exchange.serve(self._site), "HTTP/2 stream")
+
+    def _on_trailers(self, stream_id: int, valid: bool) -> None:
+        stream = self.streams.get(stream_id)
+        if stream is not None and valid:
+            stream.received(b"", 0, True)
+            return
+        self.waste()
+        if stream is not None:
+            stream.reset(frames.PROTOCOL_ERROR, BadMessage(400, "malformed trailers"))
+
+    def on_reset(self, stream: "_Exchange", code: int) -> None:
+        stream.close(BadMessage(400, "the client has left"))
+
+    def on_goaway(self, last_stream: int) -> None:
+        """A client's GOAWAY is about pushed streams, and we push none."""
+
+    def on_setting(self, key: int, value: int) -> None:
+        """The other settings of a client are about pushed streams too."""
+
+    def forget(self, stream: Stream) -> None:
+        self.streams.pop(stream.id, None)
+        if not self.streams:
+            self._idle_since = time.monotonic()
+
+    def sweep(self, now: float) -> None:
+        limits = self.limits
+        self.check_alive(now)
+        self._paused_since = (self._paused_since or now) if self.paused else 0.0
+        if 0 < self._paused_since < now - limits.write_pause:
+            self.abort()
+        for stream in list(self.streams.values()):
+            if 0 < stream.blocked_since < now - limits.write_pause and not stream.patient:
+                stream.reset(frames.CANCEL, BadMessage(408, "the client stopped reading"))
+            elif stream.inflow is not None and 0 < stream.inflow.waiting_since < now - limits.body_pause:
+                stream.inflow.finish(BadMessage(408, "the request body stopped arriving"))
+        if self._taking_streams and 0 < self._leaving_since < now - _GOAWAY_SECONDS:
+            self._taking_streams = False
+            self.say_goodbye(frames.NO_ERROR, self.highest_stream)
+        elif not self.streams:
+            if not self._taking_streams:
+                self.close()
+            elif now - self._idle_since > (limits.idle if self.highest_stream else limits.head):
+                self.drain()
+
+    def resume_writing(self) -> None:
+        self._paused_since = 0.0
+        super().resume_writing()
+
+    def drain(self) -> None:
+        if not self._leaving_since:
+            self._leaving_since = time.monotonic()
+            self.say_goodbye(frames.NO_ERROR, frames.MAX_31_BITS)
+
+    def exchanges(self) -> list[Exchange]:
+        return list(self.streams.values())
+
+
+class _Exchange(Stream, Exchange):
+    connection: Http2Server
+    _wants_continue = False
+
+    def read_head(self) -> BadMessage | None:
+        """Take the pseudo-headers out of the fields. Returns what is wrong with the request."""
+        fields = self.headers.fields
+        method, path = fields.pop(":method", ""), fields.pop(":path", "")
+        scheme, authority = fields.pop(":scheme", ""), fields.pop(":authority", "")
+        if not TOKEN.fullmatch(method) or not _PATH.fullmatch(path) or scheme not in ("https", "http"):
+            return BadMessage(400, "the request needs one valid :method, :scheme and :path")
+        if "\n" in authority or next(iter(fields), "").startswith(":"):
+            return BadMessage(400, "the request has an unknown or repeated pseudo-header")
+        self.method, self.target = method, printable_target(path)
+        if authority:
+            fields["host"] = authority
+        if "cookie" in fields:
+            fields["cookie"] = fields["cookie"].replace("\n", "; ")
+        drop_hop_by_hop(fields)
+        try:
+            length = content_length(fields)
+        except BadMessage as error:
+            return error
+        if self.got_end:
+            return BadMessage(400, "the body does not match Content-Length") if length else None
+        self._wants_continue = fields.pop("expect", "").lower() == "100-continue"
+        self.body = self.expect_body(length)
+        return None
+
+    async def serve(self, site: Site) -> None:
+        try:
+            await self.run(site)
+        finally:
+            if self.got_end and self.sent_end:
+                self.close()
+            else:  # with the answer whole, this only tells the client to stop sending
+                self.reset(frames.NO_ERROR if self.sent_end else frames.INTERNAL_ERROR)
+
+    def failed(self, error: Exception) -> None:
+        if self.task is not None:
+            self.task.cancel()
+
+    def consumed(self, count: int) -> None:
+        if self._wants_continue and not self.status:
+            self._wants_continue = False
+            self._write_head(100, {}, False)
+        super().consumed(count)
+
+    def abandon(self) -> None:
+        """The answer is still to be sent, and `serve` then ends the stream."""
+
+    def _write_head(self, status: int, fields: dict[str, str], end: bool) -> None:
+        if not self.closed:
+            block = self.connection.codec.encode([(b":status", b"%d" % status, False)], fields)
+            self.connection.send_headers(self.id, block, end)
+            self.sent_end = end
+
+    def write_whole(self, status: int, fields: dict[str, str], body: bytes) -> None:
+        self._write_head(status, fields, not body)
+        if body:
+            self.send_data(body, True)
+
+    def write_head(self, status: int, fields: dict[str, str]) -> None:
+        self._write_head(status, fields, False)
+
+    def write_data(self, data: bytes) -> None:
+        self.send_data(data)
+
+    def write_end(self) -> None:
+        self.send_data(b"", True)
+
+    def write_failure(self) -> None:
+        self.reset(frames.INTERNAL_ERROR)
+
+    def backlog(self) -> Awaitable[object] | None:
+        return Stream.backlog(self)
+
+    async def switch(self, fields: dict[str, str], tunnel: Tunnel) -> None:
+        tunnel.close()
+        raise BadMessage(400, "HTTP/2 has no upgrades")

@@ -1,0 +1,173 @@
+"""Accepts connections and serves them in the HTTP version that TLS has settled on."""
+
+import asyncio
+import errno
+import logging
+import random
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from email.utils import formatdate
+from typing import Self
+
+import aiofastnet
+
+from kubefront.wire.exchange import Site
+from kubefront.wire.http1.server import Http1Server
+from kubefront.wire.http2.server import Http2Server
+from kubefront.wire.limits import Limits
+from kubefront.wire.message import Incoming, Peer, Response
+from kubefront.wire.origin import join_host_port
+from kubefront.wire.transport import Undecided, keep_alive, peer_certificates, speaks_http2
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_ACCEPTS_PER_TURN = 16  # a handshake costs a millisecond, and requests must get their turn
+_READ_BUFFER = 64 << 10
+_CLOSE_SECONDS = 5.0
+_DRAIN_TICK = 0.05
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+
+def bind(host: str, port: int, reuse_port: bool = False) -> socket.socket:
+    """A listening socket. An empty host is every address. Blocks while it resolves a name."""
+    try:
+        if not host and socket.has_dualstack_ipv6():
+            sock = socket.create_server(
+                ("::", port),
+                family=socket.AF_INET6,
+                backlog=_BACKLOG,
+                reuse_port=reuse_port,
+                dualstack_ipv6=True,
+            )
+        else:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            sock = socket.create_server((host, port), family=family, backlog=_BACKLOG, reuse_port=reuse_port)
+    except OSError as error:
+        why = (error.strerror or str(error)).partition(" (while")[0]
+        raise OSError(f"cannot listen on {join_host_port(host, port)}: {why}") from None
+    sock.setblocking(False)
+    return sock
+
+
+class Listener:
+    """Serves a socket from `bind`, and closes it. Set `tls` to change it for new connections."""
+
+    def __init__(
+        self,
+        sock: socket.socket,
+        tls: ssl.SSLContext | None,
+        handle: Callable[[Incoming], Awaitable[Response]],
+        refuse: Callable[[int, str], Response],
+        limits: Limits | None = None,
+    ) -> None:
+        self.tls = tls
+        self.port: int = sock.getsockname()[1]
+        self._socket = sock
+        self._site = Site(handle, refuse, limits or Limits(), date=formatdate(usegmt=True))
+        self._greeting = 0  # connections in their TLS handshake
+        self._draining = False
+
+    @property
+    def connection_count(self) -> int:
+        return len(self._site.connections) + self._greeting
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._socket.fileno(), self._accept)
+        self._site.tasks.spawn(self._sweep(), "listener sweep")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._close_socket()
+        for connection in list(self._site.connections):
+            connection.abort()
+        await self._site.tasks.aclose()
+
+    async def drain(self, spread: float, deadline: float) -> None:
+        """Stop accepting and return when all answers are sent, or after `deadline` seconds.
+
+        Endless answers are ended evenly over `spread` seconds, so that their clients do not all
+        return at once.
+        """
+        self._draining = True
+        if self._socket.fileno() >= 0:
+            self._accept(_BACKLOG)  # closing would reset those that the kernel has already accepted
+        self._close_socket()
+        for connection in list(self._site.connections):
+            connection.drain()
+        start = time.monotonic()
+        while self.connection_count and (elapsed := time.monotonic() - start) < deadline:
+            chance = _DRAIN_TICK / max(spread - elapsed, _DRAIN_TICK)
+            for connection in list(self._site.connections):
+                for exchange in connection.exchanges():
+                    if exchange.endless and random.random() < chance:
+                        exchange.end()
+            await asyncio.sleep(_DRAIN_TICK)
+
+    def endless_count(self) -> int:
+        return sum(e.endless for connection in self._site.connections for e in connection.exchanges())
+
+    def _close_socket(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket.fileno())
+            self._socket.close()
+
+    def _accept(self, most: int = _ACCEPTS_PER_TURN) -> None:
+        for _ in range(most):
+            try:
+                sock, address = self._socket.accept()
+            except OSError as error:
+                if error.errno in _OUT_OF_RESOURCES:
+                    log.error("cannot accept connections: %s", error.strerror)
+                    self._loop.remove_reader(self._socket.fileno())
+                    self._site.tasks.spawn(self._accept_later(), "accept later")
+                return
+            if self.connection_count >= self._site.limits.connections:
+                sock.close()
+                continue
+            self._greeting += 1
+            self._site.tasks.spawn(self._greet(sock, address[0].removeprefix("::ffff:")), "handshake")
+
+    async def _accept_later(self) -> None:
+        await asyncio.sleep(1)
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket.fileno(), self._accept)
+
+    async def _greet(self, sock: socket.socket, address: str) -> None:
+        keep_alive(sock)
+        try:
+            transport, undecided = await self._shake_hands(sock)
+            undecided.transport = transport
+            kind = Http2Server if speaks_http2(transport) else Http1Server
+            connection = kind(self._site, Peer(address, peer_certificates(transport)))
+            undecided.hand_over(connection)
+            if self._draining:
+                connection.drain()
+        except OSError as error:
+            log.debug("no connection with %s: %s", address, error)
+        finally:
+            self._greeting -= 1
+
+    def _shake_hands(self, sock: socket.socket) -> Awaitable[tuple[asyncio.Transport, Undecided]]:
+        if self.tls is None:
+            return aiofastnet.connect_accepted_socket(self._loop, Undecided, sock)
+        return aiofastnet.connect_accepted_socket(
+            self._loop,
+            Undecided,
+            sock,
+            ssl=self.tls,
+            ssl_handshake_timeout=self._site.limits.handshake,
+            ssl_shutdown_timeout=_CLOSE_SECONDS,
+            ssl_incoming_bio_size=_READ_BUFFER,
+        )
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(self._site.limits.sweep)
+            self._site.date = formatdate(usegmt=True)
+            now = time.monotonic()
+            for connection in list(self._site.connections):
+                connection.sweep(now)
