@@ -21,7 +21,7 @@ _CORE_RESOURCES = frozenset(
 
 
 def check_resource(pattern: str) -> str:
-    """Return `pattern`, or raise ValueError if it could never match: a rule with it would silently not apply."""
+    """Return `pattern`, or raise ValueError if it could never match, and so would void its rule."""
     found = _RESOURCE.fullmatch(pattern)
     if found is None:
         raise ValueError(f"{pattern!r} is not a lower-case plural such as pods, pods/log or deployments.apps")

@@ -105,7 +105,9 @@ def parse_fields(text: str) -> FieldSelector:
             raise SelectorError(f"{_quote(term)} has none of =, == and !=")
         field, value = term[: operator.start()], term[operator.end() :]
         if not _FIELD_VALUE.fullmatch(value):
-            raise SelectorError(f"in {_quote(value)}, a backslash must escape each of \\ , = and nothing else")
+            raise SelectorError(
+                f"in {_quote(value)}, a backslash must escape each of \\ , = and nothing else"
+            )
         if field or value:
             values = frozenset({_FIELD_ESCAPE.sub(r"\1", value)})
             requirements.append(Requirement(field, "notin" if operator[0] == "!=" else "in", values))

@@ -1,0 +1,43 @@
+"""A cluster's `allow` list: who may use it through the gateway at all."""
+
+from collections.abc import Sequence
+
+from kubefront.config import Match
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.info import RequestInfo
+from kubefront.kube.status import forbidden
+
+_DISCOVERY_ROOTS = frozenset({"api", "apis", "openapi", "version"})
+
+
+class Allow:
+    """Refuses a request that no entry matches.
+
+    It judges the real caller without the dropped groups, so `--as` can neither gain entry nor lose it.
+    """
+
+    def __init__(self, entries: Sequence[Match]) -> None:
+        self._matchers = [entry.matcher() for entry in entries]
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        caller, info, cluster = request.caller, request.info, request.cluster
+        for index, matcher in enumerate(self._matchers):
+            if matcher.matches_user(caller) and (
+                matcher.matches_request(info, cluster)
+                # kubectl cannot name a resource that an entry allows without reading discovery first.
+                or (_is_discovery(info) and matcher.matches_cluster(cluster))
+            ):
+                if request.explaining:
+                    request.note("allow", f"allow[{index}] admits {caller.name}")
+                return await call_next(request)
+        if request.explaining:
+            request.note("allow", f"no entry admits {caller.name}")
+        raise forbidden(info, caller, f'the gateway does not allow it in cluster "{cluster}"')
+
+
+def _is_discovery(info: RequestInfo) -> bool:
+    return (
+        not info.is_resource
+        and info.verb in ("get", "head")
+        and info.path.lstrip("/").partition("/")[0] in _DISCOVERY_ROOTS
+    )

@@ -1,0 +1,107 @@
+"""`kubectl --as`: the API server's own checks, made for the real caller.
+
+The gateway's credential may impersonate anyone, so the headers can never simply be passed on.
+"""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from kubefront.client.reviews import AccessReviews, Attributes
+from kubefront.config import AuthenticationConfig, ClusterConfig
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.impersonation import service_account, with_implied_groups
+from kubefront.kube.info import RequestInfo
+from kubefront.kube.status import StatusError, forbidden
+from kubefront.kube.user import User
+from kubefront.wire.headers import Headers
+
+_PREFIX = "impersonate-"
+_EXTRA_PREFIX = "impersonate-extra-"
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
+
+
+class Impersonation:
+    """Turns `Impersonate-*` headers into `request.user`, if the caller has the right to each of them.
+
+    `reviews` is None where the upstream sees only the gateway's credential. Nothing is checked here then:
+    the request goes on with that credential and the headers, and the API server judges it.
+    """
+
+    def __init__(
+        self, reviews: AccessReviews | None, cluster: ClusterConfig, authentication: AuthenticationConfig
+    ) -> None:
+        self._reviews = reviews
+        self._drop_groups = authentication.drop_groups
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        # One search through all names is the cheapest way to learn that there is nothing to do.
+        if _PREFIX in " ".join(request.headers.fields) and (asked := _take_headers(request.headers)):
+            await self._authorize(request, asked)
+            claimed = asked.with_groups(with_implied_groups(asked.name, asked.groups))
+            request.claimed = (*(request.claimed or (request.caller,)), claimed)
+            request.user = claimed.without_groups(self._drop_groups)
+            request.note("--as", f"{request.caller.name} acts as {asked.name}")
+        return await call_next(request)
+
+    async def _authorize(self, request: Request, asked: User) -> None:
+        if self._reviews is None:
+            return
+        for right in _rights(asked):
+            decision = await self._reviews.check(request.caller, Attributes.of(right))
+            if not decision.allowed:
+                request.note("--as", f"{request.caller.name} may not impersonate {right.name}")
+                raise forbidden(right, request.caller, decision.reason)
+
+
+def _take_headers(headers: Headers) -> User | None:
+    """Remove the headers and return the user that they ask for, without any implied group."""
+    name, uid = headers.get("impersonate-user", ""), headers.get("impersonate-uid", "")
+    groups = headers.get_all("impersonate-group")
+    extra: dict[str, list[str]] = {}
+    for header in [header for header in headers if header.startswith(_PREFIX)]:
+        if header.startswith(_EXTRA_PREFIX):
+            extra.setdefault(_extra_key(header), []).extend(headers.get_all(header))
+        del headers[header]
+    if not name:
+        if uid or groups or extra:
+            raise StatusError(400, "requested a group, UID or extra without impersonating a user")
+        return None
+    user = User(name, uid, groups, extra)
+    if flaw := user.flaw():
+        raise StatusError(400, f"cannot impersonate this user: {flaw}")
+    return user
+
+
+def _extra_key(header: str) -> str:
+    key = header.removeprefix(_EXTRA_PREFIX)
+    return key if _BAD_ESCAPE.search(key) else unquote(key, errors="surrogateescape")
+
+
+def _rights(asked: User) -> Iterator[RequestInfo]:
+    """What the caller must be allowed, in the order in which the API server asks."""
+    if account := service_account(asked.name):
+        yield _right("serviceaccounts", account[1], namespace=account[0])
+    else:
+        yield _right("users", asked.name)
+    for group in asked.groups:
+        yield _right("groups", group)
+    for key, values in asked.extra.items():
+        for value in values:
+            yield _right("userextras", value, subresource=key)
+    if asked.uid:
+        yield _right("uids", asked.uid)
+
+
+def _right(resource: str, name: str, *, namespace: str = "", subresource: str = "") -> RequestInfo:
+    group, version = ("authentication.k8s.io", "v1") if resource in ("userextras", "uids") else ("", "")
+    return RequestInfo(
+        is_resource=True,
+        verb="impersonate",
+        group=group,
+        version=version,
+        resource=resource,
+        subresource=subresource,
+        namespace=namespace,
+        name=name,
+    )

@@ -1,0 +1,123 @@
+"""Rate and in-flight limits."""
+
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from kubefront.config import LimitConfig
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.status import StatusError
+from kubefront.kube.user import ANONYMOUS, SYSTEM_PREFIX
+from kubefront.runtime.metrics import Metrics
+
+# For each limit. Past it, the caller who was admitted longest ago starts again with a full burst.
+MAX_CALLERS = 50_000
+
+_Key = str | tuple[str, str]
+
+
+class Rate:
+    """Token buckets. Each is one number: the time at which it will be full again."""
+
+    def __init__(self, qps: float, burst: int, max_keys: int = MAX_CALLERS) -> None:
+        self._interval = 1 / qps
+        # The margin keeps rounding from costing the last token of a burst.
+        self._credit = (burst - 0.999) * self._interval
+        self._max_keys = max_keys
+        self._full_at: OrderedDict[_Key, float] = OrderedDict()
+
+    def take(self, key: _Key, now: float) -> float:
+        """Take a token and return 0, or return the seconds until there is one."""
+        buckets = self._full_at
+        full_at = buckets.get(key, now)
+        wait = full_at - self._credit - now
+        if wait > 0:
+            return wait
+        buckets[key] = (full_at if full_at > now else now) + self._interval
+        buckets.move_to_end(key)
+        if len(buckets) > self._max_keys:
+            buckets.popitem(last=False)
+        return 0
+
+
+class _Limit:
+    """One entry of `limits`, and what its callers have used."""
+
+    def __init__(self, index: int, config: LimitConfig, metrics: Metrics) -> None:
+        self.name = f"limits[{index}]"
+        self.config = config
+        self.matcher = config.match.matcher()
+        self.shared = config.per == "shared"
+        self.max_in_flight = config.max_in_flight
+        self.in_flight: dict[_Key, int] = {}
+        self.rate = Rate(config.qps, config.burst or math.ceil(config.qps)) if config.qps else None
+        self._refused = metrics.counter(
+            "limited_requests_total", "Requests refused by a limit.", ("limit", "reason")
+        )
+
+    def release(self, key: _Key) -> None:
+        if count := self.in_flight.pop(key) - 1:
+            self.in_flight[key] = count
+
+    def refuse(self, reason: str, allowance: str, wait: float) -> StatusError:
+        self._refused.labels(self.name, reason).inc()
+        message = f"Too many requests, please try again later: the gateway's {self.name} allows {allowance}"
+        return StatusError(429, message, retry_after=math.ceil(wait))
+
+    def __str__(self) -> str:
+        config = self.config
+        parts = [f"{config.qps:g} requests a second"] if config.qps else []
+        parts += [f"{config.max_in_flight} in flight"] if config.max_in_flight else []
+        whose = "shared by all who match" if self.shared else "for each caller"
+        return f"{self.name} allows {' and '.join(parts) or 'any number of requests'}, {whose}"
+
+
+class Limits:
+    """Applies the first limit that matches the real caller, so `--as` opens no second allowance."""
+
+    def __init__(
+        self, limits: Sequence[LimitConfig], metrics: Metrics, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._limits = [_Limit(index, limit, metrics) for index, limit in enumerate(limits)]
+        self._clock = clock
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        info = request.info
+        for limit in self._limits:
+            if limit.matcher.matches(request.caller, info, request.cluster):
+                break
+        else:
+            request.note("limits", "no limit matches")
+            return await call_next(request)
+        if request.explaining:
+            request.note("limits", str(limit))
+            return await call_next(request)
+
+        key = "" if limit.shared else _caller_key(request)
+        running = limit.in_flight.get(key, 0)
+        if running == limit.max_in_flight:
+            raise limit.refuse("in_flight", f"{running} at a time", 1)
+        if limit.rate is not None and (wait := limit.rate.take(key, self._clock())):
+            raise limit.refuse("rate", f"{limit.config.qps:g} a second", wait)
+        if limit.max_in_flight is None:
+            return await call_next(request)
+
+        limit.in_flight[key] = running + 1
+        if not info.long_running:
+            request.defer(partial(limit.release, key))
+            return await call_next(request)
+        try:
+            return await call_next(request)
+        finally:
+            limit.release(key)  # a watch or tunnel holds its slot only until it is established
+
+
+def _caller_key(request: Request) -> _Key:
+    """The name, not the whole identity: each new token of one account has other extras."""
+    name = request.caller.name
+    if not name.startswith(SYSTEM_PREFIX):
+        return name
+    # Each cluster has service accounts of its own, and only an address tells anonymous callers apart.
+    return name, request.source if name == ANONYMOUS.name else request.cluster

@@ -1,0 +1,79 @@
+"""Reading one object under a scope, and connecting to one."""
+
+import msgspec
+
+from kubefront.kube import protobuf
+from kubefront.kube.document import media_type
+from kubefront.kube.exchange import Response
+from kubefront.kube.meta import Meta
+from kubefront.kube.status import not_found
+from kubefront.policy.scopes.guard import JSON, MAX_OBJECT_BYTES, Guard, metadata
+
+
+class _Type(msgspec.Struct, rename="camel"):
+    api_version: str = ""
+    kind: str = ""
+
+
+class _Row(msgspec.Struct):
+    object: msgspec.Raw
+
+
+class _Table(msgspec.Struct):
+    rows: tuple[_Row]
+
+
+async def get_object(guard: Guard) -> Response:
+    """Judge the very bytes that would be relayed, so it does not matter who answered or how old they are."""
+    request = guard.request
+    request.headers.pop("accept-encoding")
+    response = await guard.call_next(request)
+    if response.status >= 400:
+        return response
+    meta = _metadata_in(await response.read(MAX_OBJECT_BYTES), response.headers.get("content-type"))
+    if meta is None:
+        return await get_unlabelled(guard)
+    guard.visible(meta)
+    return response
+
+
+async def get_unlabelled(guard: Guard) -> Response:
+    """For an answer whose labels cannot be read: a Scale, a Table of bare cells, YAML or CBOR."""
+    await guard.authorize()
+    # The latest version is the one that is judged, and it is no older than any that was asked for.
+    query = guard.request.query.without("resourceVersion")
+
+    async def attempt(seen: Meta | None) -> Response:
+        guard.visible(seen)
+        return await guard.send(b"", query)
+
+    return await guard.tied_read(attempt)
+
+
+async def connect(guard: Guard) -> Response:
+    """For what takes no precondition: exec, attach, logs, port-forward, proxy, a token."""
+    await guard.authorize()
+    before = guard.visible(await guard.look())
+    response = await guard.call_next(guard.request)
+    try:
+        if guard.visible(await guard.look()).uid != before.uid:
+            raise not_found(guard.info)
+    except BaseException:
+        response.close()
+        raise
+    return response
+
+
+def _metadata_in(body: bytes, content_type: str | None) -> Meta | None:
+    media = media_type(content_type)
+    if media == protobuf.MEDIA_TYPE:
+        return metadata(body, protobuf=True)
+    if media != JSON:
+        return None
+    try:
+        found = msgspec.json.decode(body, type=_Type)
+        if found.kind == "Table" and found.api_version.startswith("meta.k8s.io/"):
+            body = bytes(msgspec.json.decode(body, type=_Table).rows[0].object)
+    except (ValueError, RecursionError):
+        return None
+    return metadata(body)

@@ -1,0 +1,39 @@
+"""One configured scope: which requests it applies to."""
+
+from kubefront.config import ScopeConfig
+from kubefront.kube.info import RequestInfo
+from kubefront.kube.match import Matcher, Resources
+from kubefront.kube.selectors import parse_labels
+from kubefront.kube.user import User
+
+# Two names for the same stored objects.
+_EVENTS = frozenset({"events", "events.events.k8s.io"})
+# Their resources are questions, such as `kubectl auth can-i`, and never stored.
+_REVIEW_GROUPS = frozenset({"authentication.k8s.io", "authorization.k8s.io"})
+
+
+class Scope:
+    def __init__(self, config: ScopeConfig) -> None:
+        self.selector = parse_labels(config.label_selector)
+        self.text = str(self.selector)
+        names = set(config.resources)
+        if names & {*_EVENTS, "*.events.k8s.io"}:
+            names |= _EVENTS
+        self._resources = Resources(names)
+        self._match = config.match.matcher() if config.match else Matcher()
+        self._except = config.except_.matcher() if config.except_ else None
+
+    def covers(self, info: RequestInfo) -> bool:
+        return info in self._resources and info.group not in _REVIEW_GROUPS
+
+    def confines(self, claimed: User, kept: User, info: RequestInfo, cluster: str) -> bool:
+        """Judges one identity, given before and after its groups were dropped.
+
+        A dropped group still confines, and no longer exempts.
+        """
+        return (
+            self._match.matches_user(claimed)
+            # A list of all namespaces holds the objects of those that the match names.
+            and self._match.matches_request(info, cluster, any_namespace=not info.namespace)
+            and not (self._except is not None and self._except.matches(kept, info, cluster))
+        )
