@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 AUTHENTICATED = "system:authenticated"
 UNAUTHENTICATED = "system:unauthenticated"
 SYSTEM_PREFIX = "system:"
+CREDENTIAL_ID = "authentication.kubernetes.io/credential-id"
 
 
 class User:

@@ -45,6 +45,9 @@ class Memo(Generic[K, V]):
         while entries and (len(entries) > self._max_entries or next(iter(entries.values()))[1] <= now):
             entries.popitem(last=False)
 
+    def forget(self, key: K) -> None:
+        self._entries.pop(key, None)
+
     def clear(self) -> None:
         """Forget everything. Loads in progress still answer their callers, but are not remembered."""
         self._entries.clear()

@@ -1,0 +1,58 @@
+"""The stage that lets chosen web pages call the API."""
+
+import re
+
+from kubefront.config import CorsConfig
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.status import StatusError
+
+_METHODS = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"
+_REQUEST_HEADERS = "Authorization, Content-Type, If-Modified-Since, If-None-Match, X-Requested-With"
+_EXPOSED = "Audit-Id, Date, ETag, Retry-After, Warning, X-Cache"
+_PREFLIGHT_SECONDS = "600"
+# The patterns are the operator's, and may be slow on long text.
+_ORIGIN = re.compile(r"[!-~]{1,300}")
+
+
+class Cors:
+    """Answers preflights, which carry no credential, and marks answers as readable by an allowed origin."""
+
+    def __init__(self, config: CorsConfig) -> None:
+        self._patterns = [re.compile(pattern) for pattern in config.allowed_origins]
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        origin = request.headers.fields.get("origin")
+        if origin is None:
+            return await call_next(request)
+        allowed = bool(_ORIGIN.fullmatch(origin)) and any(p.search(origin) for p in self._patterns)
+        if request.explaining:
+            request.note("cors", "the origin is allowed" if allowed else "the origin is not allowed")
+        if not allowed:
+            return await call_next(request)
+        if request.method == "OPTIONS":
+            response = _preflight(request)
+        else:
+            try:
+                response = await call_next(request)
+            except StatusError as error:  # A page must be able to read a 401 to know that it should log in.
+                response = Response.of(error)
+        headers = response.headers
+        headers["access-control-allow-origin"] = origin
+        headers["access-control-allow-credentials"] = "true"
+        headers["access-control-expose-headers"] = _EXPOSED
+        headers.add("vary", "Origin")
+        return response
+
+
+def _preflight(request: Request) -> Response:
+    # An origin that may send credentials may send any header: each is judged when the request comes.
+    asked = ", ".join(request.headers.get_all("access-control-request-headers"))
+    return Response(
+        204,
+        {
+            "access-control-allow-methods": _METHODS,
+            "access-control-allow-headers": asked or _REQUEST_HEADERS,
+            "access-control-max-age": _PREFLIGHT_SECONDS,
+            "vary": "Access-Control-Request-Headers",
+        },
+    )

@@ -1,0 +1,60 @@
+"""Identities that an authenticating proxy states in headers."""
+
+from urllib.parse import unquote
+
+from kubefront.authn.logins import Admission, Login
+from kubefront.config import RequestHeaderConfig
+from kubefront.kube.user import User
+from kubefront.runtime.memo import Memo
+from kubefront.wire.headers import Headers
+
+MAX_IDENTITIES = 2000
+IDENTITY_SECONDS = 600
+
+Stated = tuple[tuple[str, str], ...]
+
+
+class IdentityHeaders:
+    """The configured headers. They count only on a connection whose certificate is the proxy's."""
+
+    def __init__(self, config: RequestHeaderConfig, admission: Admission) -> None:
+        self._names = _lower(config.username_headers)
+        self._uids = _lower(config.uid_headers)
+        self._groups = _lower(config.group_headers)
+        self._prefixes = _lower(config.extra_header_prefixes)
+        self._all = frozenset(self._names + self._uids + self._groups)
+        self._admission = admission
+        self._logins: Memo[Stated, Login] = Memo(MAX_IDENTITIES)
+
+    def take(self, headers: Headers) -> Stated:
+        """Remove the identity headers from a request, whoever sent them, and return them."""
+        fields = headers.fields
+        found = [name for name in fields if name in self._all or name.startswith(self._prefixes)]
+        return tuple([(name, fields.pop(name)) for name in found])
+
+    def login(self, stated: Stated) -> Login | None:
+        """None if the proxy names nobody. Raises TokenRefused if it names somebody it may not."""
+        login = self._logins.peek(stated)
+        if login is None and (user := self._user(stated)).name:
+            login = self._admission.vouched_by_other(user, "the authenticating proxy")
+            self._logins.put(stated, login, IDENTITY_SECONDS)
+        return login
+
+    def _user(self, stated: Stated) -> User:
+        values = {name: text.split("\n") for name, text in stated}
+
+        def first(names: tuple[str, ...]) -> str:
+            return next((values[name][0] for name in names if name in values and values[name][0]), "")
+
+        groups = [group for name in self._groups for group in values.get(name, ()) if group]
+        extra: dict[str, list[str]] = {}
+        for prefix in self._prefixes:
+            for name in values:
+                if name.startswith(prefix):
+                    key = unquote(name.removeprefix(prefix), errors="surrogateescape")
+                    extra.setdefault(key, []).extend(values[name])
+        return User(first(self._names), first(self._uids), groups, extra)
+
+
+def _lower(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name.lower() for name in names)

@@ -1,0 +1,79 @@
+"""Asks the cluster about tokens, without letting anyone flood it with junk."""
+
+import asyncio
+import ipaddress
+from dataclasses import dataclass, field
+
+from kubefront.client.cluster import Cluster
+from kubefront.client.reviews import review_token
+from kubefront.kube.status import StatusError
+from kubefront.kube.user import User
+from kubefront.runtime.budget import Budget
+from kubefront.runtime.memo import Memo
+from kubefront.runtime.metrics import Metrics
+
+# Only a review that accepts nobody is charged, so a source with many good tokens is never refused.
+JUNK_BURST = 20
+JUNK_PER_SECOND = 2
+REVIEWS_PER_SOURCE = 4
+REVIEWS_IN_ALL = 32
+MAX_SOURCES = 10_000
+SOURCE_SECONDS = 60
+
+
+@dataclass(slots=True)
+class _Source:
+    junk: Budget = field(default_factory=lambda: Budget(JUNK_PER_SECOND, JUNK_BURST))
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(REVIEWS_PER_SOURCE))
+
+
+class TokenReviews:
+    def __init__(self, cluster: Cluster, audiences: tuple[str, ...], metrics: Metrics) -> None:
+        self._cluster = cluster
+        self._audiences = audiences
+        self._sources: Memo[str, _Source] = Memo(MAX_SOURCES)
+        self._turns = asyncio.Semaphore(REVIEWS_IN_ALL)
+        self._counter = metrics.counter(
+            "token_reviews_total", "Tokens to be reviewed, by what came of it.", ("cluster", "result")
+        )
+
+    async def review(self, token: str) -> User | None:
+        """For a token that was good a moment ago, which therefore waits behind no junk."""
+        try:
+            user = await review_token(self._cluster, token, self._audiences)
+        except Exception:
+            self._count("error")
+            raise
+        self._count("accepted" if user else "refused")
+        return user
+
+    async def review_unknown(self, token: str, address: str) -> User | None:
+        """For any other token. Raises a 429 StatusError while this source has sent too many bad ones."""
+        key = _network(address)
+        source = self._sources.peek(key) or _Source()
+        self._sources.put(key, source, SOURCE_SECONDS)
+        async with source.turns, self._turns:
+            # Charged beforehand, since a caller who hangs up cancels what follows.
+            if not source.junk.take():
+                self._count("throttled")
+                raise StatusError(429, "too many invalid tokens have come from this address", retry_after=1)
+            try:
+                user = await self.review(token)
+            except Exception:
+                source.junk.refund()
+                raise
+            if user:
+                source.junk.refund()
+            return user
+
+    def _count(self, result: str) -> None:
+        self._counter.labels(self._cluster.name, result).inc()
+
+
+def _network(address: str) -> str:
+    """One IPv6 host has a whole /64 to choose from."""
+    try:
+        ip = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(ip.ipv4_mapped or ip.packed[:8].hex())
