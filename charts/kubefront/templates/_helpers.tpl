@@ -1,0 +1,46 @@
+{{- define "kubefront.name" -}}
+{{- ternary .Release.Name (printf "%s-kubefront" .Release.Name) (contains "kubefront" .Release.Name) | trunc 55 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For objects outside the release's namespace, where two releases may have one name. */}}
+{{- define "kubefront.globalName" -}}
+{{ include "kubefront.name" . }}:{{ .Release.Namespace }}
+{{- end -}}
+
+{{- define "kubefront.selector" -}}
+app.kubernetes.io/name: kubefront
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "kubefront.labels" -}}
+{{ include "kubefront.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "kubefront.metadata" -}}
+name: {{ include "kubefront.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "kubefront.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "kubefront.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "kubefront.name" .) }}
+{{- end -}}
+
+{{- define "kubefront.tlsSecret" -}}
+{{ .Values.tls.secretName | default (printf "%s-tls" (include "kubefront.name" .)) }}
+{{- end -}}
+
+{{/* The port of a HOST:PORT. */}}
+{{- define "kubefront.port" -}}
+{{ splitList ":" . | last }}
+{{- end -}}
+
+{{- define "kubefront.config" -}}
+{{- $config := dict "apiVersion" "kubefront/v1" "kind" "GatewayConfiguration" "defaultCluster" .Values.cluster.name -}}
+{{- $_ := set $config "listen" (dict "certFile" "../tls/tls.crt" "keyFile" "../tls/tls.key") -}}
+{{- $config = mergeOverwrite $config (deepCopy .Values.config) -}}
+{{- $_ = set $config "clusters" (prepend (.Values.config.clusters | default list) .Values.cluster) -}}
+{{ toYaml $config }}
+{{- end -}}
