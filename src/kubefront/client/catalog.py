@@ -1,5 +1,6 @@
 """The resources of a cluster, by name, kind or short name."""
 
+import asyncio
 import dataclasses
 import logging
 import math
@@ -51,6 +52,9 @@ class Service:
     ca_bundle: bytes = dataclasses.field(default=b"", repr=False)
     insecure: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 @dataclasses.dataclass(frozen=True)
 class APIService:
@@ -80,6 +84,7 @@ class Catalog:
         self.extensions: dict[tuple[str, str], APIService] = {}  # those with a Service
         # Whether changes to CRDs and APIServices are being watched. Set by whoever watches them.
         self.followed: Callable[[], bool] = lambda: False
+        self.tried = asyncio.Event()  # each of those watches has had its first try
         routes.subscribe(self._index)
 
     def subscribe(self, callback: Callable[[], None]) -> Callable[[], None]:

@@ -16,8 +16,9 @@ from kubefront.client.routes import Routes
 from kubefront.client.servers import Health, Server, ServerPool
 from kubefront.kube.exchange import Response
 from kubefront.kube.info import RequestInfo
+from kubefront.kube.status import StatusError
 from kubefront.runtime.metrics import Metrics
-from kubefront.wire.errors import Broken, NotSent, TimedOut
+from kubefront.wire.errors import Broken, NotSent, TimedOut, UpstreamError
 
 # A GET of these may have effects, and their answers are not the API server's own.
 OPAQUE = frozenset({"attach", "exec", "portforward", "proxy"})
@@ -30,6 +31,16 @@ Attempt = Callable[[Server], Awaitable[Response]]
 
 def is_read(method: str, info: RequestInfo) -> bool:
     return (method == "GET" or method == "HEAD") and info.subresource not in OPAQUE
+
+
+def failure(error: UpstreamError, read: bool, server: str) -> StatusError:
+    """What a client is told when its request got no answer."""
+    if isinstance(error, TimedOut):
+        return StatusError(504, f"{server} did not answer in time: {error}")
+    if read or isinstance(error, NotSent):
+        return StatusError(503, f"{server} cannot be reached: {error}", retry_after=1)
+    # Clients repeat any request whose answer has Retry-After, and this one may have taken effect.
+    return StatusError(503, f"{server} was lost, and may have applied the request: {error}")
 
 
 class Dispatcher:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubefront.client.servers import Recheck, Server, ServerPool
 from kubefront.client.survey import FETCH_ERRORS, Get, Survey, read_survey
-from kubefront.kube.discovery import BUILT_IN_GROUPS, APIGroup, release_order
+from kubefront.kube.discovery import BUILT_IN_GROUPS, APIGroup, APIVersion, release_order
 from kubefront.kube.info import RequestInfo
 from kubefront.kube.status import StatusError
 from kubefront.kube.union import merge_groups
@@ -35,6 +35,10 @@ class Knowledge:
     def groups(self) -> tuple[APIGroup, ...]:
         groups = self.survey.core.groups + self.survey.named.groups if self.survey else ()
         return _without(groups, self.withdrawn) if self.error and self.withdrawn else groups
+
+    def version(self, group: str, version: str) -> APIVersion | None:
+        versions = next((entry.versions for entry in self.groups() if entry.name == group), None)
+        return next((entry for entry in versions or () if entry.version == version), None)
 
 
 class Routes:

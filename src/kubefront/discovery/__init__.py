@@ -1,1 +1,5 @@
-"""One set of discovery documents for many servers."""
+"""One discovery for all of a cluster's API servers and extension servers."""
+
+from kubefront.discovery.stage import Discovery
+
+__all__ = ["Discovery"]

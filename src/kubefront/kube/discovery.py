@@ -208,6 +208,29 @@ def legacy_group(group: APIGroup) -> dict[str, Any]:
     return {"kind": "APIGroup", "apiVersion": "v1", **_legacy_entry(group)}
 
 
+def legacy_resources(group: str, version: APIVersion) -> dict[str, Any]:
+    """The answer at `/apis/GROUP/VERSION`, but for storage hashes, which the aggregated form lacks."""
+    resources: list[dict[str, Any]] = []
+
+    def add(name: str, of: APIResource | APISubresource, namespaced: bool, **more: object) -> None:
+        kind = of.response_kind or {}
+        entry: dict[str, Any] = {"name": name, "singularName": "", "namespaced": namespaced}
+        if kind.get("version") and (kind.get("group", ""), kind["version"]) != (group, version.version):
+            more = {"group": kind.get("group"), "version": kind["version"], **more}
+        entry |= {"kind": kind.get("kind", ""), "verbs": of.verbs or ()}
+        resources.append(entry | {key: value for key, value in more.items() if value})
+
+    for parent in version.resources or ():
+        namespaced = parent.scope == "Namespaced"
+        if parent.kind:
+            names = {"singularName": parent.singular_resource, "shortNames": parent.short_names}
+            add(parent.resource, parent, namespaced, **names, categories=parent.categories)
+        for child in parent.subresources or ():
+            add(f"{parent.resource}/{child.subresource}", child, namespaced)
+    head = {"kind": "APIResourceList", "apiVersion": "v1"} if group else {"kind": "APIResourceList"}
+    return {**head, "groupVersion": group_version(group, version.version), "resources": resources}
+
+
 def _legacy_entry(group: APIGroup) -> dict[str, Any]:
     versions = [
         {"groupVersion": group_version(group.name, entry.version), "version": entry.version}

@@ -138,8 +138,6 @@ class _Slice(_Object):
 
 
 def _read_slice(item: Item) -> tuple[str, ...] | None:
-    # Anyone who may make a slice in `default` can give it this label, and would be sent the gateway's
-    # credential if TLS did not hold each address to the cluster's CA.
     found = msgspec.json.decode(item.raw, type=_Slice)
     ports = found.ports or []
     port = next((entry.port for entry in ports if entry.name == "https" or len(ports) == 1), None)

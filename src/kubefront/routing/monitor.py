@@ -7,7 +7,6 @@ import time
 from kubefront.client.cluster import Cluster
 from kubefront.client.servers import MAX_SERVERS, Health, Server
 from kubefront.client.workqueue import WorkQueue
-from kubefront.kube.discovery import STALE
 from kubefront.routing.followers import Followers
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
@@ -37,9 +36,6 @@ class Monitor:
         self._up = metrics.gauge(
             "upstream_ready", "1 for an API server that is ready.", ("cluster", "server")
         )
-        self._stale = metrics.gauge(
-            "discovery_stale_versions", "API versions whose discovery cannot be read.", ("cluster", "source")
-        ).labels(cluster.name, "servers")
         depth = metrics.gauge(
             "discovery_queue_depth", "Refreshes that wait their turn.", ("cluster", "source")
         )
@@ -50,7 +46,6 @@ class Monitor:
             on_depth=depth.labels(cluster.name, "servers").set,
         )
         self._pool.subscribe(self._server_changed)
-        cluster.routes.subscribe(self._count_stale)
 
     async def run(self) -> None:
         self._running = True
@@ -82,6 +77,7 @@ class Monitor:
             async with asyncio.timeout(LONGEST_WAIT_FOR_READY):
                 for informer in self._followers.informers:
                     await informer.tried.wait()
+                self._cluster.catalog.tried.set()
                 await asyncio.gather(*map(try_server, self._pool.members))
 
     def _server_changed(self, server: Server) -> None:
@@ -135,7 +131,3 @@ class Monitor:
                 self._queue.add_after(server, SETTLING_PERIOD)
             else:
                 self._queue.add_after(server, 5 if known.error and not known.refused else REFRESH_PERIOD)
-
-    def _count_stale(self) -> None:
-        versions = (version for group in self._cluster.routes.groups for version in group.versions or ())
-        self._stale.set(sum(version.freshness == STALE for version in versions))

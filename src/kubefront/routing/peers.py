@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kubefront.client.cluster import Cluster
-from kubefront.client.dispatch import is_read
+from kubefront.client.dispatch import failure, is_read
 from kubefront.client.forward import Identity, forward
 from kubefront.client.servers import Server
 from kubefront.config import ClusterConfig
@@ -14,7 +14,7 @@ from kubefront.kube.status import StatusError
 from kubefront.routing.monitor import Monitor
 from kubefront.routing.report import describe_peers
 from kubefront.runtime.metrics import Metrics
-from kubefront.wire.errors import NotSent, TimedOut, UpstreamError
+from kubefront.wire.errors import UpstreamError
 
 PEER_PROXIED = "x-kubernetes-peer-proxied"
 _DEFINITIONS = frozenset({"customresourcedefinitions", "apiservices"})
@@ -79,7 +79,7 @@ class Peers:
                 info, attempt, read=read, replayable=lambda: request.replayable, resuming=resuming
             )
         except UpstreamError as error:
-            raise _failure(error, read) from error
+            raise failure(error, read, "the API server") from error
         finally:
             if not read and info.resource in _DEFINITIONS and not request.explaining:
                 self._monitor.expect_change()
@@ -105,12 +105,3 @@ class Peers:
             for key in [key for key in self._counters if key[0] is server]:
                 del self._counters[key]
                 self._requests.remove(self._cluster.name, server.url, key[1] or "error")
-
-
-def _failure(error: UpstreamError, read: bool) -> StatusError:
-    if isinstance(error, TimedOut):
-        return StatusError(504, f"the API server did not answer in time: {error}")
-    if read or isinstance(error, NotSent):
-        return StatusError(503, f"no API server that serves this can be reached: {error}", retry_after=1)
-    # Clients repeat any request whose answer has Retry-After, and this one may have taken effect.
-    return StatusError(503, f"the API server was lost, and may have applied the request: {error}")

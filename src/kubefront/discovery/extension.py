@@ -1,0 +1,55 @@
+"""One extension API server, reached directly with front-proxy identity."""
+
+import asyncio
+from collections.abc import Mapping
+
+from kubefront.client.catalog import Service
+from kubefront.client.credentials import FileCredentials
+from kubefront.client.dispatch import failure, is_read
+from kubefront.client.forward import FrontProxy, forward
+from kubefront.client.survey import MAX_DOCUMENT, TIMEOUT, Fetched
+from kubefront.config.cluster import FrontProxyConfig
+from kubefront.kube.exchange import Request, Response
+from kubefront.kube.status import StatusError
+from kubefront.kube.user import User
+from kubefront.wire.client import HttpClient, Origin
+from kubefront.wire.errors import UpstreamError
+
+AGGREGATOR = User("system:kube-aggregator", groups=("system:masters",))
+
+
+class Extension:
+    """The constructor reads files, and raises `ConfigError` or `ValueError` for a bad certificate or URL."""
+
+    def __init__(self, http: HttpClient, service: Service, url: str | None, proxy: FrontProxyConfig) -> None:
+        host = f"{service.name}.{service.namespace}.svc"
+        self.origin = Origin.parse(url or f"https://{host}:{service.port}")
+        self._http = http
+        self._identity = FrontProxy(
+            FileCredentials(
+                service.ca_bundle or None, proxy.cert_file, proxy.key_file, host, insecure=service.insecure
+            )
+        )
+
+    async def forward(self, request: Request) -> Response:
+        """Sends a request that the cluster has authorized."""
+        request.server = self.origin.url
+        try:
+            response = await forward(self._http, request, self.origin, self._identity)
+        except UpstreamError as error:
+            read = not request.upgrade and is_read(request.method, request.info)
+            raise failure(error, read, "the extension API server") from error
+        # A redirect would send the client, and its credentials, wherever the extension server chose.
+        if 300 <= response.status < 400 and "location" in response.headers:
+            response.close()
+            raise StatusError(502, "the extension API server answered with a redirect, which is not allowed")
+        return response
+
+    async def get(self, path: str, headers: Mapping[str, str]) -> Fetched:
+        """Reads a document as the aggregator."""
+        request = Request.build("GET", path, {"user-agent": "kubefront", **headers})
+        request.user = request.caller = AGGREGATOR
+        async with asyncio.timeout(TIMEOUT):
+            response = await forward(self._http, request, self.origin, self._identity)
+            body = await response.read(MAX_DOCUMENT)
+        return Fetched(response.status, body, response.headers.get("etag") or "")
