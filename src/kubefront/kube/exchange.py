@@ -84,7 +84,7 @@ class Request:
     server = ""
     cache = ""
     explaining = False
-    malformed: StatusError | None = None  # why the path could not be read
+    malformed: StatusError | None = None  # why the target could not be read
 
     def __init__(self, incoming: Incoming) -> None:
         self.incoming = incoming
@@ -97,11 +97,11 @@ class Request:
         self._method = incoming.method
         self._info: RequestInfo | None = None
         self._raw_path, _, query = incoming.target.partition("?")
-        self._query = Query(query) if query else _NO_QUERY
         try:
             self._path = decode_path(self._raw_path)
+            self._query = Query(query) if query else _NO_QUERY
         except StatusError as error:
-            self._path, self.malformed = "/", error
+            self._path, self._query, self.malformed = "/", _NO_QUERY, error
 
     @staticmethod
     def build(
@@ -153,6 +153,11 @@ class Request:
     def target(self) -> str:
         query = self._query.raw
         return f"{self._raw_path}?{query}" if query else self._raw_path
+
+    @property
+    def uri(self) -> str:
+        """The target as the client sent it."""
+        return self.incoming.target
 
     @property
     def info(self) -> RequestInfo:

@@ -1,12 +1,14 @@
 """The one way to make a Kubernetes `Status`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kubefront.kube.info import RequestInfo
 from kubefront.kube.user import User
+
+if TYPE_CHECKING:  # reading a request can itself fail with a Status
+    from kubefront.kube.info import RequestInfo
 
 _REASONS = {
     400: "BadRequest",
@@ -91,7 +93,7 @@ def quoted(text: str) -> str:
     return msgspec.json.encode(readable(text)).decode()
 
 
-def forbidden(info: RequestInfo, user: User, why: str = "") -> StatusError:
+def forbidden(info: "RequestInfo", user: User, why: str = "") -> StatusError:
     """A 403 in the words of the API server's authorizer."""
     message = f"User {quoted(user.name)} cannot {info.verb} "
     if info.is_resource:
@@ -106,16 +108,16 @@ def forbidden(info: RequestInfo, user: User, why: str = "") -> StatusError:
     )
 
 
-def not_found(info: RequestInfo) -> StatusError:
+def not_found(info: "RequestInfo") -> StatusError:
     """The API server's 404 for an object that does not exist."""
     return StatusError(404, f"{_subject(info)} not found", details=_details(info))
 
 
-def _subject(info: RequestInfo) -> str:
+def _subject(info: "RequestInfo") -> str:
     resource = f"{info.resource}.{info.group}" if info.group else info.resource
     return f"{resource} {quoted(info.name)}" if info.name else resource
 
 
-def _details(info: RequestInfo) -> dict[str, str]:
+def _details(info: "RequestInfo") -> dict[str, str]:
     named = {"name": info.name, "group": info.group, "kind": info.resource}
     return {key: value for key, value in named.items() if value}

@@ -42,7 +42,8 @@ class HeaderCodec:
                 pseudo += [(name.encode(), value, name in _UNINDEXED) for value in data.split(b"\n")]
             else:
                 pseudo.append((name.encode(), data, name in _UNINDEXED))
-        return self._encoder.encode(pseudo, False)
+        block: bytes = self._encoder.encode(pseudo, False)
+        return block
 
     def decode(self, block: bytes) -> dict[str, str]:
         """The fields, pseudo-headers among them. `BadMessage` costs the stream, `Violation` all."""
