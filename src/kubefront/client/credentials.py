@@ -33,16 +33,22 @@ class FileCredentials(Credentials):
     """A client certificate in files, such as a front proxy's."""
 
     def __init__(
-        self, ca: Path | bytes | None, cert_file: Path | None, key_file: Path | None, server_name: str = ""
+        self,
+        ca: Path | bytes | None,
+        cert_file: Path | None,
+        key_file: Path | None,
+        server_name: str = "",
+        insecure: bool = False,
     ) -> None:
         super().__init__(str(cert_file or (ca if isinstance(ca, Path) else "the CA bundle")))
         self._files = (ca, cert_file, key_file)
         self._server_name = server_name
+        self._insecure = insecure
         self._adopt(self._read(rejected=False))
 
     def _read(self, rejected: bool) -> Material:
         ca, cert, key = map(_pem, self._files)
-        return Material(ca, cert, key, self._server_name)
+        return Material(ca, cert, key, self._server_name, self._insecure)
 
 
 class ContextCredentials(Credentials):

@@ -80,10 +80,13 @@ class Credentials(ABC):
 
     async def login(self) -> Login:
         """The login, renewed if need be. Raises StatusError 503 when there is none."""
-        if login := self.fresh():
+        if not self._was_rejected and (login := self.fresh()):
             return login
-        if self._renewal is not None:
+        if self._renewal is not None and not self._renewal.done():
             await asyncio.wrap_future(self._renewal)
+        # A renewal that began before the refusal does not answer it.
+        if self._was_rejected:
+            await asyncio.wrap_future(self._renew())
         if self._current is None:
             raise StatusError(503, f"the gateway cannot log in upstream: {self._problem}", retry_after=1)
         return self._current
@@ -98,13 +101,14 @@ class Credentials(ABC):
     def _read(self, rejected: bool) -> Material:
         """Blocking. Raises ConfigError."""
 
-    def _renew(self) -> None:
+    def _renew(self) -> Future[None]:
         if self._renewal is None or self._renewal.done():
             self._renewal = Future()
             # A running future cannot be cancelled, so a caller that leaves does not end it for the others.
             self._renewal.set_running_or_notify_cancel()
             # Not the loop's executor: it is joined at exit, and a plugin may wait minutes for a person.
             threading.Thread(target=self._run, args=(self._renewal,), name="login", daemon=True).start()
+        return self._renewal
 
     def _run(self, renewal: Future[None]) -> None:
         rejected, self._was_rejected = self._was_rejected, False
