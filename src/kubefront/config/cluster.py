@@ -137,6 +137,8 @@ class ClusterConfig(Section):
     def _refuse_unsafe(self) -> Self:
         if self.identity == "self" and not self.allow:
             raise Refused("self lends the gateway's rights to every caller, so it needs allow", "identity")
+        if self.identity == "self" and self.aggregation.enabled:
+            raise Refused("cannot be combined with identity self, which names no caller", "aggregation")
         for index, match in enumerate(self.allow):
             if match.empty:
                 hint = "to admit everyone, write userGroups: [system:authenticated]"

@@ -1,0 +1,3 @@
+from kubefront.cli import main
+
+main()
