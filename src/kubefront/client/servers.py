@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from kubefront.wire.client import Origin
+from kubefront.wire.origin import Origin
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ _COMPRESS_FROM = 128 << 10  # as the API server does
 @functools.lru_cache(maxsize=64)
 def choose_form(accept: str, aggregated: bool) -> str | None:
     """`v2`, `v2beta1` or LEGACY, whichever `accept` prefers. None leaves the request to the API server."""
-    choices = []
+    choices: list[tuple[float, int, int, str, dict[str, str]]] = []
     for clause in (accept.strip() or JSON).split(","):
         media_type, *rest = (part.strip() for part in clause.split(";"))
         options = {name.strip(): value.strip() for name, _, value in (part.partition("=") for part in rest)}

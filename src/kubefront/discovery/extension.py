@@ -12,8 +12,9 @@ from kubefront.config.cluster import FrontProxyConfig
 from kubefront.kube.exchange import Request, Response
 from kubefront.kube.status import StatusError
 from kubefront.kube.user import User
-from kubefront.wire.client import HttpClient, Origin
+from kubefront.wire.client import HttpClient
 from kubefront.wire.errors import UpstreamError
+from kubefront.wire.origin import Origin
 
 AGGREGATOR = User("system:kube-aggregator", groups=("system:masters",))
 
