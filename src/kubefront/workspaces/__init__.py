@@ -1,1 +1,5 @@
-"""kcp workspaces and shards."""
+"""Stands in for kcp's front proxy: path mappings, the workspace index and workspace logins."""
+
+from kubefront.workspaces.proxy import Kcp
+
+__all__ = ["Kcp"]

@@ -99,7 +99,14 @@ class Activity:
             if minute <= after_minute:
                 continue
             for (user, cluster), cost in callers.items():
-                blank = {"user": user, "cluster": cluster, "requests": 0, "refused": 0, "seconds": 0, "bytes": 0}
+                blank = {
+                    "user": user,
+                    "cluster": cluster,
+                    "requests": 0,
+                    "refused": 0,
+                    "seconds": 0,
+                    "bytes": 0,
+                }
                 total = totals.setdefault((user, cluster), blank)
                 total["requests"] += cost.requests
                 total["refused"] += cost.refused

@@ -1,0 +1,95 @@
+"""Which shard holds each logical cluster, and which child each workspace name leads to."""
+
+from typing import NamedTuple, NoReturn
+
+from kubefront.client.mirror import Mirror
+from kubefront.wire.origin import Origin
+from kubefront.workspaces import objects
+from kubefront.workspaces.paths import home_cluster, is_path
+
+
+class Shard:
+    """What has been learnt from one shard. It outlives a change of address, and an outage."""
+
+    def __init__(self, name: str, origin: Origin, index: "Index") -> None:
+        self.name = name
+        self.origin = origin
+        self.clusters = Mirror(
+            objects.read_logical_cluster,
+            lambda cluster, _, kind: index.place(cluster, self, present=kind is not None),
+            key=objects.cluster_of,
+        )
+        self.children = Mirror(objects.read_workspace, key=objects.cluster_and_name)
+        self.types = Mirror(objects.read_workspace_type, key=objects.type_name)
+        self.issuers = Mirror(objects.read_authentication, key=objects.cluster_and_name)
+        self.synced = False
+        """Whether `clusters` and `children` have each had a whole list."""
+
+
+class Place(NamedTuple):
+    """A resolved workspace. A mount has no shard, and its name is its parent's cluster and its own."""
+
+    name: str
+    origin: Origin
+    shard: Shard | None
+
+
+class Unresolved(Exception):
+    """`reason` is `malformed`, `unknown`, `unavailable` or `not_synced`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Index:
+    def __init__(self) -> None:
+        self.shards: dict[str, Shard] = {}
+        self.synced = False
+        """Whether `shards` has had a whole list."""
+        self._holders: dict[str, Shard] = {}
+
+    def place(self, cluster: str, shard: Shard, *, present: bool) -> None:
+        """Two shards hold a logical cluster while it moves. The one that spoke of it last counts."""
+        if present:
+            self._holders[cluster] = shard
+        elif self._holders.get(cluster) is shard:
+            del self._holders[cluster]
+            for other in self.shards.values():
+                if cluster in other.clusters.items:
+                    self._holders[cluster] = other
+
+    def resolve(self, path: str) -> Place:
+        """Follows a path such as `root:org:team`. Raises Unresolved."""
+        if not is_path(path):
+            raise Unresolved("malformed")
+        cluster, *names = path.split(":")
+        if cluster == "user" and names:
+            cluster = home_cluster(names.pop(0))
+        shard = self._holders.get(cluster) or self._miss()
+        for name in names:
+            key = f"{cluster}:{name}"
+            child = shard.children.items.get(key)
+            if child is None:
+                # Only the parent's shard could know this name, so the state of the others has no bearing.
+                raise Unresolved("unknown" if shard.synced else "not_synced")
+            if child.unavailable:
+                raise Unresolved("unavailable")
+            if child.mount is not None:
+                return Place(key, child.mount, None)
+            cluster = child.cluster
+            shard = self._holders.get(cluster) or self._miss()
+        return Place(cluster, shard.origin, shard)
+
+    def issuers(self, place: Place) -> tuple[bytes, ...]:
+        """The `spec.jwt` of each authentication configuration that the workspace's type names."""
+        kind = place.shard and place.shard.clusters.items.get(place.name)
+        for shard in self.shards.values() if kind else ():
+            if (keys := shard.types.items.get(kind)) is not None:
+                return tuple(filter(None, map(shard.issuers.items.get, keys)))
+        return ()
+
+    def _miss(self) -> NoReturn:
+        """A logical cluster is known to be absent only once every shard has been read."""
+        synced = self.synced and all(shard.synced for shard in self.shards.values())
+        raise Unresolved("unknown" if synced else "not_synced")

@@ -1,0 +1,103 @@
+"""The little that is kept of kcp's objects. Each reader raises on an object that is malformed."""
+
+import sys
+
+import msgspec
+
+from kubefront.client.mirror import Item
+from kubefront.wire.origin import Origin
+from kubefront.workspaces.paths import is_name, is_path
+
+
+class Child(msgspec.Struct, frozen=True, gc=False):
+    """Where a Workspace leads: to a logical cluster, or to a mount."""
+
+    cluster: str = ""
+    mount: Origin | None = None
+    unavailable: bool = False
+
+
+class _Named(msgspec.Struct):
+    name: str
+
+
+class _Spec(msgspec.Struct, gc=False):
+    """No two of the kinds give one key different meanings, so one decoder serves them all."""
+
+    base_url: str = msgspec.field(name="baseURL", default="")
+    cluster: str = ""
+    mount: dict[str, object] | None = None
+    url: str = msgspec.field(name="URL", default="")
+    logins: tuple[_Named, ...] | None = msgspec.field(name="authenticationConfigurations", default=None)
+    jwt: msgspec.Raw = msgspec.Raw(b"[]")
+
+
+class _Status(msgspec.Struct, gc=False):
+    phase: str = ""
+
+
+class _Object(msgspec.Struct, gc=False):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+_decode = msgspec.json.Decoder(_Object).decode
+
+
+def cluster_of(item: Item) -> str:
+    """The logical cluster that an object lives in."""
+    cluster = item.meta.annotations.get("kcp.io/cluster", "")
+    if not is_path(cluster):
+        raise ValueError("its annotation kcp.io/cluster is missing or malformed")
+    return cluster
+
+
+def cluster_and_name(item: Item) -> str:
+    return f"{cluster_of(item)}:{item.meta.name}"
+
+
+def type_name(item: Item) -> str:
+    """A WorkspaceType's name as LogicalClusters spell it."""
+    return f"{item.meta.annotations.get('kcp.io/path') or cluster_of(item)}:{item.meta.name}"
+
+
+def read_shard(item: Item) -> Origin:
+    return _https_origin(_decode(item.raw).spec.base_url, "spec.baseURL")
+
+
+def read_logical_cluster(item: Item) -> str:
+    """Its type, or ""."""
+    return sys.intern(item.meta.annotations.get("internal.tenancy.kcp.io/type", ""))
+
+
+def read_workspace(item: Item) -> Child | None:
+    """None while it leads nowhere."""
+    workspace = _decode(item.raw)
+    spec, phase = workspace.spec, workspace.status.phase
+    unavailable = phase == "Unavailable"
+    if phase == "Scheduling":
+        return None
+    if spec.cluster:
+        if not is_name(spec.cluster):
+            raise ValueError("spec.cluster is not the name of a logical cluster")
+        return Child(spec.cluster, None, unavailable)
+    if spec.mount is not None and spec.url:
+        return Child("", _https_origin(spec.url, "spec.URL"), unavailable)
+    return Child(unavailable=True) if unavailable else None
+
+
+def read_workspace_type(item: Item) -> tuple[str, ...]:
+    """The keys of its WorkspaceAuthenticationConfigurations, which live in its own logical cluster."""
+    return tuple(f"{cluster_of(item)}:{login.name}" for login in _decode(item.raw).spec.logins or ())
+
+
+def read_authentication(item: Item) -> bytes:
+    """Its issuers as JSON. Compiling them waits for the first token."""
+    return bytes(_decode(item.raw).spec.jwt)
+
+
+def _https_origin(url: str, key: str) -> Origin:
+    # Callers' tokens go there, and only the mapping's CA keeps an object from naming any host it likes.
+    if not url.startswith("https://"):
+        raise ValueError(f"{key} is not an https URL")
+    return Origin.parse(url)

@@ -1,0 +1,180 @@
+"""The stages that stand in for kcp's front proxy: route before authentication, forward after it."""
+
+import asyncio
+from typing import Any, NamedTuple, cast
+
+from kubefront.client.credentials import FileCredentials
+from kubefront.client.forward import FrontProxy, Unchanged, forward
+from kubefront.client.jwt import KeyStore
+from kubefront.config import ConfigError, KcpConfig
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.paths import encode_path
+from kubefront.kube.status import StatusError, forbidden
+from kubefront.kube.user import ANONYMOUS, User
+from kubefront.runtime.metrics import Metrics
+from kubefront.runtime.tasks import Tasks
+from kubefront.wire.client import HttpClient, Origin
+from kubefront.workspaces.index import Index, Place, Unresolved
+from kubefront.workspaces.logins import Logins
+from kubefront.workspaces.mappings import SHARDS, Mapping, Pattern, load_mappings
+from kubefront.workspaces.paths import after_segments, is_path, service_account_cluster
+from kubefront.workspaces.shards import Follower
+
+
+class Backend:
+    """A mapping with its certificates loaded. The one for shards has no origin of its own."""
+
+    def __init__(self, mapping: Mapping, metrics: Metrics) -> None:
+        self.path = mapping.path
+        self.pattern = Pattern(mapping.path)
+        self.origin = None if mapping.path == SHARDS else Origin.parse(mapping.backend)
+        files = FileCredentials(
+            mapping.backend_server_ca, mapping.proxy_client_cert, mapping.proxy_client_key
+        )
+        # `--as` is the shard's to judge, by the rights of the caller that it sees.
+        self.vouching = FrontProxy(
+            files,
+            user_header=mapping.user_header,
+            group_header=mapping.group_header,
+            extra_prefix=mapping.extra_header_prefix,
+            keep_impersonation=True,
+        )
+        self.passing = Unchanged(files)
+        counter = metrics.counter("kcp_requests_total", "Requests forwarded, by mapping.", ("mapping",))
+        self.requests = counter.labels(mapping.path)
+
+
+class Route(NamedTuple):
+    """Chosen once, so that authentication and forwarding cannot disagree about the workspace."""
+
+    backend: Backend
+    origin: Origin
+    prefix: str  # goes before the request's path
+    place: Place | None
+
+
+class Kcp:
+    def __init__(self, config: KcpConfig, http: HttpClient, metrics: Metrics) -> None:
+        self._http = http
+        mappings = load_mappings(config.mapping_file)
+        self._backends = []
+        for position, mapping in enumerate(mappings):
+            try:
+                self._backends.append(Backend(mapping, metrics))
+            except ConfigError as error:
+                raise ConfigError(f"{config.mapping_file}: [{position}] {mapping.path}: {error}") from None
+        self._backends.sort(key=lambda backend: backend.pattern.rank)
+        # Two mappings may lead to one server, so a header that any of them trusts is dropped on all.
+        self._identity_headers = {name.lower() for m in mappings for name in (m.user_header, m.group_header)}
+        self._extra_prefixes = tuple({mapping.extra_header_prefix.lower() for mapping in mappings})
+        self._index = Index()
+        self._keys = KeyStore(http, metrics)
+        self._logins = Logins(self._keys)
+        sharded = any(mapping.path == SHARDS for mapping in mappings)
+        self._follower = Follower(config, self._index, http, metrics) if sharded else None
+        self.ready = self._follower.ready if self._follower else asyncio.Event()
+        self._unresolved = metrics.counter(
+            "kcp_unresolved_total", "Requests for a workspace that could not be reached.", ("reason",)
+        )
+
+    async def run(self) -> None:
+        async with Tasks() as tasks:
+            if self._follower is None:
+                self.ready.set()
+            else:
+                tasks.spawn(self._follower.run(), "follow kcp's workspaces")
+            await self._keys.run()
+
+    def describe(self) -> dict[str, Any]:
+        return self._follower.describe() if self._follower else {"problem": "", "shards": []}
+
+    async def check(self) -> list[tuple[str, str]]:
+        """What the gateway's own logins must be able to read, each with its problem or ""."""
+        return await self._follower.check() if self._follower else []
+
+    async def route(self, request: Request, call_next: Handler) -> Response:
+        """Leaves in `request.path` the API path within the workspace."""
+        try:
+            if not request.path.startswith(("/clusters/", "/services/")):
+                _add_service_account_cluster(request)
+            route = request.route = self._choose(request)
+        except Unresolved as error:
+            raise self._refusal(request, error.reason) from None
+        if request.explaining:
+            request.note("route", _explain(route))
+        return await call_next(request)
+
+    async def authenticate_token(self, request: Request, token: str) -> User | None:
+        """The user, if one of the workspace's own issuers made the token."""
+        place = cast(Route, request.route).place
+        if place is None or not (configurations := self._index.issuers(place)):
+            return None
+        return await self._logins.verify(configurations, place.name, token)
+
+    async def forward(self, request: Request) -> Response:
+        backend, origin, prefix, _ = cast(Route, request.route)
+        fields = request.headers.fields
+        for name in [n for n in fields if n in self._identity_headers or n.startswith(self._extra_prefixes)]:
+            del fields[name]
+        if not request.explaining:
+            backend.requests.inc()
+        identity = backend.passing if request.user.name == ANONYMOUS.name else backend.vouching
+        return await forward(self._http, request, origin, identity, prefix=prefix)
+
+    def _choose(self, request: Request) -> Route:
+        segments = request.path[1:].split("/")
+        for backend in self._backends:
+            if backend.pattern.matches(segments):
+                break
+        else:
+            raise StatusError(404, "no mapping has this path; a workspace is at /clusters/PATH")
+        origin, at = backend.origin, backend.pattern.workspace_at(segments)
+        if at is None:
+            assert origin is not None  # the shards' pattern always holds a workspace
+            return Route(backend, origin, "", None)
+        request.raw_path = after_segments(request.raw_path, at + 1)
+        if origin is None:
+            place = self._resolve(request, segments[at])
+            return Route(backend, place.origin, f"/clusters/{place.name}" if place.shard else "", place)
+        prefix = encode_path("/" + "/".join(segments[: at + 1]))
+        if segments[at] == "*" or self._follower is None:
+            request.workspace = segments[at]
+            return Route(backend, origin, prefix, None)
+        return Route(backend, origin, prefix, self._resolve(request, segments[at]))
+
+    def _resolve(self, request: Request, path: str) -> Place:
+        place = self._index.resolve(path)
+        request.workspace = place.name
+        return place
+
+    def _refusal(self, request: Request, reason: str) -> StatusError:
+        if not request.explaining:
+            self._unresolved.labels(reason).inc()
+        request.note("route", f"the workspace is {reason.replace('_', ' ')}")
+        if reason == "unavailable":
+            return StatusError(503, "the workspace is not available")
+        if reason == "not_synced":
+            return StatusError(
+                503, "a shard that may hold this workspace has not been read yet", retry_after=1
+            )
+        return forbidden(request.info, request.user, "workspace access not permitted")
+
+
+def _add_service_account_cluster(request: Request) -> None:
+    """A client in a pod knows no workspace path, but its token names the logical cluster."""
+    headers = request.headers
+    if headers.get("x-kubernetes-sharded-request"):
+        return
+    if cluster := service_account_cluster(headers.get("authorization") or ""):
+        if not is_path(cluster):
+            raise Unresolved("malformed")
+        request.raw_path = f"/clusters/{cluster}{request.raw_path}"
+
+
+def _explain(route: Route) -> str:
+    text = f"the mapping {route.backend.path} leads to {route.origin.url}{route.prefix}"
+    if route.place is None:
+        return text
+    if route.place.shard is None:
+        return f"{text}; the workspace is the mount {route.place.name}"
+    return f"{text}; the workspace is logical cluster {route.place.name} on shard {route.place.shard.name}"

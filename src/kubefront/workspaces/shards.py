@@ -1,0 +1,190 @@
+"""Keeps the index current: follows Shards on the root shard, and workspaces on each of them."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from typing import Any
+
+from kubefront.client.cluster import Cluster
+from kubefront.client.credentials import load_credentials
+from kubefront.client.informer import Informer, Mirror
+from kubefront.config import KcpConfig
+from kubefront.kube.status import StatusError
+from kubefront.runtime.metrics import Metrics
+from kubefront.runtime.tasks import Tasks
+from kubefront.wire.client import HttpClient, Origin
+from kubefront.workspaces import objects
+from kubefront.workspaces.index import Index, Shard
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+# A shard that has sent nothing for this long no longer holds up readiness.
+PATIENCE_SECONDS = 5.0
+
+_SHARDS = "/clusters/root/apis/core.kcp.io/v1alpha1/shards"
+_EXPORT = "/clusters/root/apis/apis.kcp.io/{}/apiexports/tenancy.kcp.io"
+_CLUSTERS = "/clusters/*/apis/core.kcp.io/v1alpha1/logicalclusters"
+_TENANCY = "/clusters/*/apis/tenancy.kcp.io/v1alpha1"
+
+
+class Follower:
+    """Fills `index`. `ready` is set once the root shard has been read and every other has been tried."""
+
+    def __init__(self, config: KcpConfig, index: Index, http: HttpClient, metrics: Metrics) -> None:
+        self.ready = asyncio.Event()
+        self._index = index
+        self._http = http
+        self._metrics = metrics
+        self._with_logins = config.workspace_authentication
+        root = load_credentials(config.root_kubeconfig)
+        # Each shard's address replaces this kubeconfig's server, which kcp's tools leave out.
+        shards = config.shards_kubeconfig or config.root_kubeconfig
+        self._credentials = load_credentials(shards, server="https://shard.invalid")
+        self._root = Cluster("root", http, root, metrics, [root.server.removesuffix("/clusters/root")])
+        self._listed = Mirror(objects.read_shard, self._shard_changed, key=lambda item: item.meta.name)
+        self._shards = Informer(self._root, _SHARDS, self._listed)
+        self._identity = ""
+        self._problem = ""
+        self._tasks = Tasks()
+        self._following: dict[str, tuple[asyncio.Task[None], list[Informer]]] = {}
+        self._up = metrics.gauge("kcp_shard_up", "Whether a shard's changes are arriving.", ("shard",))
+        self._size = metrics.gauge("kcp_logical_clusters", "Logical clusters in the index.", ("shard",))
+
+    async def run(self) -> None:
+        async with self._tasks:
+            await self._await_identity()
+            self._tasks.spawn(self._shards.run(), "follow kcp's shards")
+            await self._shards.synced.wait()
+            self._index.synced = True
+            await self._await_first_lists()
+            self.ready.set()
+            while True:
+                for shard in self._describe_shards():
+                    self._up.labels(shard["name"]).set(shard["health"] == "ready")
+                    self._size.labels(shard["name"]).set(shard["clusters"])
+                await asyncio.sleep(POLL_SECONDS)
+
+    def describe(self) -> dict[str, Any]:
+        return {"problem": self._problem or str(self._shards.error or ""), "shards": self._describe_shards()}
+
+    async def check(self) -> list[tuple[str, str]]:
+        """Asks for all that `run` would follow. Gives each attempt with its problem, or ""."""
+        try:
+            self._identity = await self._read_identity()
+            listed = await self._root.json("GET", _SHARDS)
+            urls = {item["metadata"]["name"]: item["spec"]["baseURL"] for item in listed["items"]}
+            shards = [Shard(name, Origin.parse(url), self._index) for name, url in urls.items()]
+        except (StatusError, KeyError, TypeError, ValueError) as error:
+            return [("read the API identity and the Shards on the root shard", str(error))]
+
+        async def attempt(shard: Shard, path: str) -> tuple[str, str]:
+            what = f"list {path.rpartition('/')[2].partition(':')[0]} on shard {shard.name}"
+            try:
+                await self._cluster(shard).json("GET", f"{path}?limit=1")
+            except StatusError as error:
+                return what, error.message
+            return what, ""
+
+        found = await asyncio.gather(
+            *(attempt(shard, path) for shard in shards for path in self._kinds(shard))
+        )
+        return [("read the API identity and the Shards on the root shard", ""), *found]
+
+    async def _await_identity(self) -> None:
+        while not self._identity:
+            try:
+                self._identity, self._problem = await self._read_identity(), ""
+            except StatusError as error:
+                problem = f"waiting for the identity of the APIExport tenancy.kcp.io: {error}"
+                if problem != self._problem:
+                    log.warning("%s", problem)
+                self._problem = problem
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def _read_identity(self) -> str:
+        """The hash that wildcard requests put after the name of a tenancy.kcp.io resource."""
+        try:
+            export = await self._root.json("GET", _EXPORT.format("v1alpha2"))
+        except StatusError as error:
+            if error.code != 404:
+                raise
+            export = await self._root.json("GET", _EXPORT.format("v1alpha1"))
+        match export:
+            case {"status": {"identityHash": str(identity)}} if re.fullmatch(r"\w+", identity, re.ASCII):
+                return identity
+        raise StatusError(503, "it has no status.identityHash yet")
+
+    async def _await_first_lists(self) -> None:
+        loop = asyncio.get_running_loop()
+        count, deadline = -1, 0.0
+        while any(not each.tried.is_set() for _, informers in self._following.values() for each in informers):
+            shards = self._index.shards.values()
+            now = sum(len(mirror.items) for shard in shards for mirror in self._kinds(shard).values())
+            if now != count:
+                count, deadline = now, loop.time() + PATIENCE_SECONDS
+            elif loop.time() > deadline:
+                return
+            await asyncio.sleep(0.02)
+
+    def _shard_changed(self, name: str, _: Origin | None, origin: Origin | None) -> None:
+        if following := self._following.pop(name, None):
+            following[0].cancel()
+        if origin is None:
+            log.info("shard %s is gone", name)
+            self._tasks.spawn(self._index.shards.pop(name).clusters.clear(), f"forget shard {name}")
+            for gauge in (self._up, self._size):
+                with contextlib.suppress(KeyError):
+                    gauge.remove(name)
+            return
+        log.info("shard %s is at %s", name, origin.url)
+        shard = self._index.shards.setdefault(name, Shard(name, origin, self._index))
+        shard.origin = origin
+        cluster = self._cluster(shard)
+        informers = [Informer(cluster, path, mirror) for path, mirror in self._kinds(shard).items()]
+        self._following[name] = (
+            self._tasks.spawn(_follow(shard, informers), f"follow shard {name}"),
+            informers,
+        )
+
+    def _cluster(self, shard: Shard) -> Cluster:
+        return Cluster(shard.name, self._http, self._credentials, self._metrics, [shard.origin.url])
+
+    def _kinds(self, shard: Shard) -> dict[str, Mirror[Any]]:
+        """What to follow on a shard, by path. Routing needs the first two."""
+        kinds: dict[str, Mirror[Any]] = {
+            _CLUSTERS: shard.clusters,
+            f"{_TENANCY}/workspaces:{self._identity}": shard.children,
+        }
+        if self._with_logins:
+            kinds[f"{_TENANCY}/workspacetypes:{self._identity}"] = shard.types
+            kinds[f"{_TENANCY}/workspaceauthenticationconfigurations:{self._identity}"] = shard.issuers
+        return kinds
+
+    def _describe_shards(self) -> list[dict[str, Any]]:
+        described = []
+        for name, (_, informers) in sorted(self._following.items()):
+            shard = self._index.shards[name]
+            errors = [str(each.error) or "no answer in time" for each in informers if each.error]
+            live = all(each.live for each in informers)
+            described.append(
+                {
+                    "name": name,
+                    "url": shard.origin.url,
+                    "health": "ready" if live else "down" if errors else "starting",
+                    "reason": errors[0] if errors else "",
+                    "clusters": len(shard.clusters.items),
+                    "workspaces": len(shard.children.items),
+                }
+            )
+        return described
+
+
+async def _follow(shard: Shard, informers: list[Informer]) -> None:
+    async with asyncio.TaskGroup() as group:
+        for informer in informers:
+            group.create_task(informer.run(), name=f"follow {informer.path} on shard {shard.name}")
+        for informer in informers[:2]:
+            await informer.synced.wait()
+        shard.synced = True
