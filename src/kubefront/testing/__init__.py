@@ -1,1 +1,18 @@
-"""A real control plane on loopback."""
+"""A real Kubernetes control plane on loopback, for the demo and for tests."""
+
+from kubefront.testing.binaries import Binaries, Progress
+from kubefront.testing.errors import ControlPlaneError
+from kubefront.testing.pki import Authority, KeyPair
+from kubefront.testing.plane import ControlPlane
+from kubefront.testing.servers import ApiServer, Etcd
+
+__all__ = [
+    "ApiServer",
+    "Authority",
+    "Binaries",
+    "ControlPlane",
+    "ControlPlaneError",
+    "Etcd",
+    "KeyPair",
+    "Progress",
+]
