@@ -61,7 +61,7 @@ def _root(
 
 def _one_line(error: BaseException) -> str | None:
     """The message for an error that the user can mend; None for a bug, which keeps its traceback."""
-    from kubefront.config import ConfigError
+    from kubefront.config.errors import ConfigError, printable
     from kubefront.kube.status import StatusError
     from kubefront.wire.errors import UpstreamError
 
@@ -69,7 +69,7 @@ def _one_line(error: BaseException) -> str | None:
         lines = [_one_line(inner) for inner in error.exceptions]
         return lines[0] if all(lines) else None
     if isinstance(error, OSError) and error.strerror:
-        return str(ConfigError(f"{error.filename}: {error.strerror}" if error.filename else error.strerror))
+        return printable(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
     if isinstance(error, ConfigError | StatusError | UpstreamError | OSError):
-        return str(ConfigError(str(error) or type(error).__name__))
+        return printable(str(error) or type(error).__name__)
     return None

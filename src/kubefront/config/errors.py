@@ -12,8 +12,7 @@ class ConfigError(Exception):
     """A problem that the user must fix. Its text is always one printable line."""
 
     def __init__(self, message: str) -> None:
-        line = "".join(c if c.isprintable() else " " for c in message[:_MAX_MESSAGE])
-        super().__init__(line + ("..." if len(message) > _MAX_MESSAGE else ""))
+        super().__init__(printable(message))
 
 
 class Refused(ValueError):
@@ -22,6 +21,12 @@ class Refused(ValueError):
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
         self.path: KeyPath = path
+
+
+def printable(text: str) -> str:
+    """One line of bounded length that is safe to show on a terminal."""
+    line = "".join(c if c.isprintable() else " " for c in text[:_MAX_MESSAGE])
+    return line + ("..." if len(text) > _MAX_MESSAGE else "")
 
 
 def dotted(path: KeyPath) -> str:

@@ -1,0 +1,139 @@
+"""The rights that each feature needs of the gateway's own credential, and whether it has them.
+
+The Helm chart grants the same rights, and its test holds the two together.
+"""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from kubefront.cli.check.report import Level, Report
+from kubefront.client.catalog import Resource
+from kubefront.client.cluster import Cluster
+from kubefront.client.jwt import load_authentication
+from kubefront.client.reviews import Attributes
+from kubefront.config import AuthenticationConfig, CacheConfig, ClusterConfig
+
+_AUTHN = "authentication.k8s.io"
+_AUTHZ = "authorization.k8s.io"
+_SERVICE_ACCOUNT_EXTRAS = ("credential-id", "pod-name", "pod-uid", "node-name", "node-uid")
+_FOLLOW = ("list", "watch")
+_AT_ONCE = 8
+
+
+class Right(NamedTuple):
+    attributes: Attributes
+    purpose: str
+    required: bool = True
+
+    def __str__(self) -> str:
+        wanted = self.attributes
+        resource = wanted.resource + (f".{wanted.group}" if wanted.group else "")
+        subresource = f"/{wanted.subresource}" if wanted.subresource else ""
+        namespace = f" in {wanted.namespace}" if wanted.namespace else ""
+        return f"{wanted.verb} {wanted.path or resource}{subresource}{namespace}"
+
+
+def rights(
+    verbs: Iterable[str], group: str, resource: str, purpose: str, required: bool = True, namespace: str = ""
+) -> list[Right]:
+    name, _, subresource = resource.partition("/")
+    wanted = (Attributes(verb, group, "", name, subresource, namespace) for verb in verbs)
+    return [Right(attributes, purpose, required) for attributes in wanted]
+
+
+def identity_rights(cluster: ClusterConfig, authentication: AuthenticationConfig) -> Iterator[Right]:
+    tokens = authentication.token_review.enabled
+    if tokens:
+        yield from rights(["create"], _AUTHN, "tokenreviews", "tokenReview")
+    if cluster.identity == "self":
+        return
+    yield from rights(["create"], _AUTHZ, "subjectaccessreviews", "authorizing callers")
+    others = authentication.client_ca_file or authentication.config_file or authentication.request_header
+    if cluster.identity == "frontProxy" or (cluster.identity == "passthrough" and not others):
+        return
+    purpose = f"identity {cluster.identity}"
+    for resource in ("users", "groups"):
+        yield from rights(["impersonate"], "", resource, purpose)
+    for resource in ("uids", *(f"userextras/{key}" for key in _extra_keys(authentication))):
+        yield from rights(["impersonate"], _AUTHN, resource, purpose)
+    if tokens and cluster.identity == "impersonate":
+        yield from rights(["impersonate"], "", "serviceaccounts", "callers that are service accounts", False)
+
+
+def discovery_rights(cluster: ClusterConfig, caches_custom_kinds: bool) -> Iterator[Right]:
+    for path in ("/api", "/apis", "/version", "/openapi/v3"):
+        yield Right(Attributes("get", path=path), "discovery")
+    yield Right(Attributes("get", path="/readyz"), "health checks", required=False)
+    if cluster.servers_from:
+        yield from rights(_FOLLOW, "discovery.k8s.io", "endpointslices", "serversFrom", namespace="default")
+    promptly = "noticing a change of discovery at once"
+    # Without them the cache cannot tell a CRD's kind from an extension server's, and forwards both.
+    purpose = "caching custom kinds" if caches_custom_kinds else promptly
+    yield from rights(_FOLLOW, "apiextensions.k8s.io", "customresourcedefinitions", purpose, caches_custom_kinds)
+    required = caches_custom_kinds or cluster.aggregation.enabled
+    purpose = "aggregation" if cluster.aggregation.enabled else purpose
+    yield from rights(_FOLLOW, "apiregistration.k8s.io", "apiservices", purpose, required)
+    yield from rights(_FOLLOW, "coordination.k8s.io", "leases", promptly, False, "kube-system")
+
+
+def cache_rights(cache: CacheConfig, named: Iterable[Resource]) -> Iterator[Right]:
+    for resource in named:
+        for namespace in (resource.namespaced and cache.namespaces) or ("",):
+            yield from rights(_FOLLOW, resource.group, resource.name, "the cache", namespace=namespace)
+    if "*" in cache.resources:
+        for namespace in cache.namespaces or ("",):
+            yield from rights(_FOLLOW, "*", "*", "caching any kind", False, namespace)
+
+
+def scope_rights(scoped: Iterable[Resource]) -> Iterator[Right]:
+    for resource in scoped:
+        if "get" in resource.verbs:
+            yield from rights(["get"], resource.group, resource.name, "scopes")
+
+
+async def check_rights(report: Report, cluster: Cluster, needed: Sequence[Right], prefix: str = "") -> None:
+    """Asks the cluster about each right, and reports them by purpose. `prefix` names a kcp workspace."""
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def review(kind: str, spec: dict[str, Any]) -> Any:
+        question = {"apiVersion": f"{_AUTHZ}/v1", "kind": kind, "spec": spec}
+        async with slots:
+            answer = await cluster.json("POST", f"{prefix}/apis/{_AUTHZ}/v1/{kind.lower()}s", question)
+        return answer.get("status", {})
+
+    answers = await asyncio.gather(*(review("SelfSubjectAccessReview", r.attributes.spec()) for r in needed))
+    refused = {right for right, answer in zip(needed, answers, strict=True) if not answer.get("allowed")}
+    narrowed = {right for right in refused if right.attributes.verb == "impersonate"}
+    if narrowed:
+        rules = (await review("SelfSubjectRulesReview", {"namespace": "default"})).get("resourceRules") or ()
+        narrowed = {right for right in narrowed if any(_for_some_names(rule, right) for rule in rules)}
+    for (purpose, required), group in groupby(needed, lambda right: (right.purpose, right.required)):
+        wanted = list(group)
+        if missing := [str(right) for right in wanted if right in refused - narrowed]:
+            level: Level = "error" if required else "warning"
+            report.add(level, f"{purpose} needs the right to {', '.join(dict.fromkeys(missing))}")
+        elif limited := [str(right) for right in wanted if right in narrowed]:
+            report.add("ok", f"has the rights for {purpose}; it may {' and '.join(limited)} by name only")
+        else:
+            report.add("ok", f"has the rights for {purpose}")
+
+
+def _for_some_names(rule: dict[str, Any], right: Right) -> bool:
+    wanted = right.attributes
+    return (
+        bool(rule.get("resourceNames"))
+        and wanted.verb in rule.get("verbs", ())
+        and wanted.resource in rule.get("resources", ())
+    )
+
+
+def _extra_keys(authentication: AuthenticationConfig) -> list[str]:
+    """Callers' extras are impersonated key by key. Certificates and JWTs have a credential ID too."""
+    names = _SERVICE_ACCOUNT_EXTRAS if authentication.token_review.enabled else _SERVICE_ACCOUNT_EXTRAS[:1]
+    keys = [f"authentication.kubernetes.io/{name}" for name in names]
+    if authentication.config_file:
+        issuers = load_authentication(authentication.config_file).jwt
+        keys += [extra.key for issuer in issuers for extra in issuer.claim_mappings.extra]
+    return keys

@@ -1,0 +1,47 @@
+"""`kubefront serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def serve(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The gateway's configuration.")] = None,
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The kubeconfig to front. Left out: kubectl's.")
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The context to make current and to serve at /.")
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Left out: a free one.")
+    ] = None,
+    admin_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="Serve metrics and the status page on this port."),
+    ] = None,
+    write_kubeconfig: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where the gateway's kubeconfig goes. Left out: a temporary file."),
+    ] = None,
+) -> None:
+    """Run the gateway.
+
+    Without --config it fronts every context of your kubeconfig, on loopback and for you alone. The other
+    options are for that use.
+    """
+    import uvloop
+
+    from kubefront import gateway
+    from kubefront.cli.personal import serve_kubeconfig
+    from kubefront.config import Config, ConfigError
+    from kubefront.observe.log import setup_logging
+
+    setup_logging()
+    if config is None:
+        uvloop.run(serve_kubeconfig(kubeconfig, context, port or 0, admin_port, write_kubeconfig))
+    elif any(option is not None for option in (kubeconfig, context, port, admin_port, write_kubeconfig)):
+        raise ConfigError("--config takes no other option: the file sets the clusters and the ports")
+    else:
+        uvloop.run(gateway.serve(gateway.Gateway(Config.load(config))))
