@@ -100,6 +100,9 @@ class Informer:
 
     The server is asked to end each watch after one to two times `watch_seconds`. A watch that outlives that
     is on a dead connection, which is how one is found where HTTP/2 pings are not to be had.
+
+    `optional` keeps a missing right or kind out of the log. `relist_when_cut` is for custom resources: the
+    server cuts their watches when the CRD changes, and may then render unchanged objects differently.
     """
 
     def __init__(
@@ -112,6 +115,8 @@ class Informer:
         field_selector: str = "",
         protobuf: bool = False,
         metadata_only: bool = False,
+        optional: bool = False,
+        relist_when_cut: bool = False,
         watch_seconds: int = 60,
     ) -> None:
         self.path = path
@@ -120,11 +125,14 @@ class Informer:
         self.live = False
         self.broken_since = time.monotonic()
         self.error: Exception | None = None
+        self.warnings: list[str] = []  # The Warning headers of the last list, such as for a deprecated kind.
         self._cluster = cluster
         self._sink = sink
         self._selectors = {"labelSelector": label_selector, "fieldSelector": field_selector}
         self._protobuf = protobuf
         self._metadata_only = metadata_only
+        self._optional = optional
+        self._relist_when_cut = relist_when_cut
         self._watch_seconds = watch_seconds
         self._version = ""  # Where to resume. Empty: list first.
         self._delay = 0.0
@@ -158,7 +166,8 @@ class Informer:
     async def _fetch_page(self, limit: int, token: str) -> bytes:
         parameters = {"limit": str(limit), "continue": token}
         async with asyncio.timeout(LIST_SECONDS):
-            response = await self._get(parameters, LIST_SECONDS, watching=False)
+            response = await self._get(parameters, watching=False)
+            self.warnings = response.headers.get_all("warning")
             return await response.read(MAX_PAGE_BYTES)
 
     async def _watch(self) -> None:
@@ -170,7 +179,7 @@ class Informer:
             "timeoutSeconds": str(seconds),
         }
         async with asyncio.timeout(GRACE_SECONDS):
-            response = await self._get(parameters, seconds + 2 * GRACE_SECONDS, watching=True)
+            response = await self._get(parameters, watching=True)
         began, first_version = time.monotonic(), self._version
         self.live, self.error, self._reported = True, None, False
         try:
@@ -178,10 +187,12 @@ class Informer:
                 await self._consume(response)
         finally:
             response.close()
-            lasted = time.monotonic() - began >= HEALTHY_SECONDS
-            if lasted:
+            lasted = time.monotonic() - began
+            if lasted >= HEALTHY_SECONDS:
                 self._delay = 0.0
-        if not lasted and self._version == first_version:
+        if self._relist_when_cut and lasted < seconds - GRACE_SECONDS:
+            raise StatusError(410, "the server cut the watch short")
+        if lasted < HEALTHY_SECONDS / 2 and self._version == first_version:
             raise watch.MalformedStream("the watch ended as soon as it began")
 
     async def _consume(self, response: Response) -> None:
@@ -206,7 +217,7 @@ class Informer:
             self._sink.apply(event.type, Item(event.object, meta))
         self._version = meta.resource_version
 
-    async def _get(self, parameters: dict[str, str], timeout: float, *, watching: bool) -> Response:
+    async def _get(self, parameters: dict[str, str], *, watching: bool) -> Response:
         query = urlencode({name: value for name, value in (self._selectors | parameters).items() if value})
         accept = media_type = PROTOBUF if self._protobuf else JSON
         if self._metadata_only:
@@ -214,7 +225,7 @@ class Informer:
             if not self._protobuf:
                 accept += f",{JSON}"  # Whole objects have metadata too, and not every server can trim them.
         response = await self._cluster.send(
-            "GET", f"{self.path}?{query}", Headers({"accept": accept}), timeout=timeout, watch=watching
+            "GET", f"{self.path}?{query}", Headers({"accept": accept}), timeout=LIST_SECONDS, watch=watching
         )
         if response.status != 200:
             raise StatusError.from_answer(response.status, await response.read())
@@ -239,7 +250,8 @@ class Informer:
     def _log(self, error: Exception, code: int) -> None:
         """Say once per outage what is wrong. A lost watch or an expired version is routine."""
         expected = isinstance(error, StatusError | UpstreamError | TimeoutError | ValueError)
-        routine = expected and (self.live or code == 410 or self._reported)
+        missing = self._optional and code in (401, 403, 404)
+        routine = expected and (self.live or code == 410 or missing or self._reported)
         self._reported = self._reported or not routine
         log.log(
             logging.DEBUG if routine else logging.WARNING,
