@@ -1,0 +1,58 @@
+"""What the answer to a write says about the objects that it touched."""
+
+from typing import Any
+
+import msgspec
+
+from kubefront.kube import protobuf
+from kubefront.kube.document import load_document, media_type
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.meta import Meta, read_meta
+from kubefront.kube.status import StatusError
+from kubefront.kube.watch import read_page
+
+_WRITES = ("create", "update", "patch", "delete", "deletecollection")
+
+
+def is_write(request: Request) -> bool:
+    """Whether the request may change a stored object."""
+    info = request.info
+    return info.is_resource and info.verb in _WRITES and not (info.long_running or "dryRun" in request.query)
+
+
+async def send_write(request: Request, call_next: Handler) -> tuple[Response, list[Meta]]:
+    """Pass a write on. Returns its answer, and the metadata that this gives of each object.
+
+    For a deletion that may be the UID alone.
+    """
+    request.headers.fields.pop("accept-encoding", None)
+    verb = request.info.verb
+    response = await call_next(request)
+    if response.status >= 300:
+        return response, []
+    body, media = await response.read(), media_type(response.headers.get("content-type"))
+    binary = media == protobuf.MEDIA_TYPE
+    try:
+        if media == "application/yaml":
+            body = (await load_document(body, media)).encode()
+        if verb == "deletecollection":
+            return response, [read_meta(bytes(item), binary) for item in read_page(body, binary).items]
+        if verb == "delete" and (uid := _uid_in_status(body, binary)):
+            return response, [Meta(uid=uid)]
+        return response, [read_meta(body, binary)]
+    except (ValueError, StatusError):
+        return response, []
+
+
+class _Answer(msgspec.Struct):
+    kind: str = ""
+    details: Any = None
+
+
+def _uid_in_status(body: bytes, binary: bool) -> str:
+    if binary:
+        envelope = protobuf.unwrap(body)
+        return protobuf.text(protobuf.message(envelope.raw, 5), 6) if envelope.kind == "Status" else ""
+    answer = msgspec.json.decode(body, type=_Answer)
+    is_status = answer.kind == "Status" and isinstance(answer.details, dict)
+    return str(answer.details.get("uid", "")) if is_status else ""

@@ -1,0 +1,59 @@
+"""Deletes the dependents that Kubernetes does not collect: those owned by annotation."""
+
+import logging
+from collections.abc import Iterable
+from urllib.parse import quote, urlencode
+
+from kubefront.client.catalog import Resource
+from kubefront.client.cluster import Cluster
+from kubefront.client.informer import Listing
+from kubefront.kube.meta import Meta
+from kubefront.kube.names import is_dns_label
+from kubefront.kube.status import StatusError
+from kubefront.owners import OwnerKey
+from kubefront.owners.ownership import annotated_owner, opts_out
+
+log = logging.getLogger(__name__)
+
+_METADATA_ONLY = {
+    "accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+}
+
+
+async def delete_annotated(cluster: Cluster, owner: OwnerKey, places: Iterable[str]) -> None:
+    """Lists each place afresh, since a watch may be off or behind. Raises if anything may be left."""
+    for place in sorted(places):
+        namespace, _, name = place.rpartition("/")
+        # The version is left to discovery, as the one that the dependent was made with may be gone.
+        resource = await cluster.catalog.find(name)
+        if resource is None or (namespace and not is_dns_label(namespace)):
+            continue
+        for meta in await _dependents(cluster, owner, resource.path(namespace)):
+            await _delete(cluster, resource, meta)
+            log.info("deleted %s %s of %s", resource.kind, f"{meta.namespace}/{meta.name}".lstrip("/"), owner)
+
+
+async def _dependents(cluster: Cluster, owner: OwnerKey, path: str) -> list[Meta]:
+    async def fetch(limit: int, token: str) -> bytes:
+        query = urlencode({"limit": limit, "continue": token})
+        response = await cluster.send("GET", f"{path}?{query}", _METADATA_ONLY)
+        body = await response.read()
+        if response.status != 200:
+            raise StatusError.from_answer(response.status, body)
+        return body
+
+    return [
+        item.meta
+        async for item in Listing(fetch, protobuf=False)
+        if annotated_owner(item.meta) == owner and not item.meta.deleting and not opts_out(item.meta)
+    ]
+
+
+async def _delete(cluster: Cluster, resource: Resource, meta: Meta) -> None:
+    # The UID spares an object that has taken the name since the list.
+    options = {"preconditions": {"uid": meta.uid}, "propagationPolicy": "Background"}
+    try:
+        await cluster.json("DELETE", f"{resource.path(meta.namespace)}/{quote(meta.name, safe='')}", options)
+    except StatusError as error:
+        if error.code != 404:
+            raise

@@ -1,0 +1,238 @@
+"""The controller of one owner kind: its queue, and what happens to each owner that comes out of it."""
+
+import asyncio
+import logging
+from functools import partial
+from typing import Self
+
+import msgspec
+
+from kubefront.client.catalog import Resource
+from kubefront.client.workqueue import WorkQueue
+from kubefront.kube.meta import OwnerReference
+from kubefront.kube.status import StatusError
+from kubefront.operator import records
+from kubefront.operator.calls import Calls
+from kubefront.operator.cleanup import delete_annotated
+from kubefront.operator.dependents import Dependents
+from kubefront.operator.listener import Listener
+from kubefront.operator.options import Function, KindOptions
+from kubefront.operator.owner import Owner
+from kubefront.operator.records import Edit, Object, Records
+from kubefront.operator.watches import Seen
+from kubefront.owners import OwnerId, OwnerKey, Placement
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY = 0.5
+LAST_RETRY = 300.0
+# The least rest between two calls for one owner, in which a burst of events becomes one call.
+SPACING = 0.1
+# How long a reconcile waits for the operator's own patch of the owner to reach the cache.
+CATCH_UP_SECONDS = 2.0
+
+
+class Stream:
+    """Stands in for a reconcile function, and hands each owner to whoever iterates."""
+
+    def __init__(self) -> None:
+        self._owners: asyncio.Queue[Owner | None] = asyncio.Queue(1)
+
+    async def __call__(self, owner: Owner) -> None:
+        await self._owners.put(owner)
+
+    def open(self) -> None:
+        while not self._owners.empty():
+            self._owners.get_nowait()
+
+    def close(self) -> None:
+        self.open()
+        self._owners.put_nowait(None)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Owner:
+        if (owner := await self._owners.get()) is None:
+            self.close()  # for the next reader
+            raise StopAsyncIteration
+        return owner
+
+
+class Controller:
+    def __init__(
+        self,
+        listener: Listener,
+        dependents: Dependents,
+        resource: Resource,
+        options: KindOptions,
+        function: Function,
+        namespaces: tuple[str, ...],
+    ) -> None:
+        self.options = options
+        self._resource = resource
+        self._namespaces = namespaces if namespaces and resource.namespaced else ("",)
+        self._function = function
+        self._cluster = listener.cluster
+        self._kubeconfigs = listener.kubeconfigs
+        self._dependents = dependents
+        self._records = Records(listener.cluster, resource, dependents.echoes)
+        self._calls = Calls()
+        self._queue: WorkQueue[OwnerKey] | None = None
+        self._orphaning: set[OwnerKey] = set()
+        self._streamed: dict[OwnerKey, tuple[OwnerId, str]] = {}
+
+    async def start(self) -> None:
+        """List the owners. Raises StatusError if the operator may not."""
+        for watch in [self._dependents.watches.start(self._resource, name) for name in self._namespaces]:
+            await watch.started()
+            if not watch.synced.is_set():
+                await self._cluster.json("GET", f"{self._resource.path(watch.namespace)}?limit=1")
+
+    async def run(self, workers: int) -> None:
+        """Reconcile every owner, and then each that changes, for as long as this operator leads."""
+        self._queue = WorkQueue("reconcile", base_delay=FIRST_RETRY, max_delay=LAST_RETRY, spacing=SPACING)
+        try:
+            for watch in [self._dependents.watches.start(self._resource, name) for name in self._namespaces]:
+                for namespace, name in watch.items:
+                    self._queue.add(OwnerKey(watch.type, namespace, name))
+            await self._queue.run(partial(self._handle, self._queue), workers)
+        finally:
+            self._queue = None
+
+    def add(self, owner: OwnerKey) -> None:
+        if self._queue is not None:
+            self._queue.add(owner)
+        elif self._seen(owner) is None:
+            self._orphaning.discard(owner)
+
+    def orphan(self, owner: OwnerKey) -> None:
+        # The garbage collector takes its finalizer off within moments, so the wish must be remembered.
+        self._orphaning.add(owner)
+
+    async def remember(self, place: Placement) -> None:
+        key, uid = place.owner.key, place.owner.reference.uid
+        seen = self._seen(key)
+        known = self._decode(seen) if seen and seen.uid == uid else await self._records.read(key, uid)
+        wanted = {records.place_name(place.resource, place.namespace)}
+        if known is None or await self._hold(key, known, wanted) is None:
+            raise StatusError(409, f"the owner {key} is gone, so nothing would delete this object")
+
+    def _seen(self, key: OwnerKey) -> Seen | None:
+        if self._namespaces != ("",) and key.namespace not in self._namespaces:
+            return None
+        watch = self._dependents.watches.get(self._resource, key.namespace)
+        return watch.items.get((key.namespace, key.name)) if watch else None
+
+    def _decode(self, seen: Seen) -> Object:
+        # Items in a list of a built-in kind lack these two.
+        decoded: Object = msgspec.json.decode(seen.raw)
+        return {"apiVersion": self._resource.api_version, "kind": self._resource.kind, **decoded}
+
+    async def _handle(self, queue: WorkQueue[OwnerKey], key: OwnerKey) -> None:
+        seen = self._seen(key)
+        if seen is None:
+            queue.forget(key)
+            self._orphaning.discard(key)
+            if key in self._streamed:
+                await self._kubeconfigs.remove(self._streamed.pop(key)[1])
+        elif seen.deleting:
+            await self._finalize(key, seen.uid)
+        else:
+            self._orphaning.discard(key)
+            await self._reconcile(key, self._decode(seen))
+            queue.forget(key)
+            if self.options.period:
+                queue.add_after(key, self.options.period)
+
+    async def _reconcile(self, key: OwnerKey, known: Object) -> None:
+        # Before the call, so that nothing exists that the finalizer function would not get to undo.
+        owner = await self._hold(key, known, set()) if self.options.finalizer else known
+        if owner is None:
+            return
+        if isinstance(self._function, Stream):
+            await self._function(Owner(owner, await self._lasting_kubeconfig(key, owner)))
+        else:
+            await self._call(key, owner, self._function, "Failed")
+        # Dependents that were only read: made by an earlier operator, or before the owner was replaced.
+        if places := {records.place_name(*place) for place in self._dependents.annotated(key)}:
+            await self._cover(key, places)
+        if not isinstance(self._function, Stream):
+            await self._report(key, owner, "Succeeded", "The last reconcile succeeded.")
+
+    async def _cover(self, key: OwnerKey, places: set[str]) -> None:
+        if (seen := self._seen(key)) and not seen.deleting:
+            owner = self._decode(seen)
+            # A watch of all namespaces does not say in which one, and any that is on record will do.
+            known = {place.rpartition("/")[2] for place in records.places(owner)}
+            await self._hold(key, owner, places - known)
+
+    async def _finalize(self, key: OwnerKey, uid: str) -> None:
+        # A stale copy would have the finalizer function run twice.
+        owner = await self._records.read(key, uid)
+        if owner is None or not records.is_held(owner):
+            return
+        if self.options.finalizer:
+            await self._call(key, owner, self.options.finalizer, "FinalizerFailed")
+            owner = await self._records.read(key, uid) or owner
+        try:
+            if key not in self._orphaning:
+                await delete_annotated(self._cluster, key, records.places(owner))
+        except StatusError as error:
+            await self._report(key, owner, "FinalizerFailed", f"cannot delete the dependents: {error}")
+            raise
+        await self._records.edit(key, owner, records.release)
+
+    async def _hold(self, key: OwnerKey, known: Object, places: set[str]) -> Object | None:
+        return await self._edit(key, known, partial(records.hold, wanted=places))
+
+    async def _edit(self, key: OwnerKey, known: Object, edit: Edit, subresource: str = "") -> Object | None:
+        owner = await self._records.edit(key, known, edit, subresource)
+        # This patch went past the cache, which must not give the next reader the owner from before it.
+        version = known["metadata"]["resourceVersion"]
+        changed = owner is not None and owner["metadata"]["resourceVersion"] != version
+        deadline = asyncio.get_running_loop().time() + CATCH_UP_SECONDS
+        while changed and (seen := self._seen(key)) and seen.version == version:
+            if asyncio.get_running_loop().time() > deadline:
+                break
+            await asyncio.sleep(0.005)
+        return owner
+
+    async def _call(self, key: OwnerKey, owner: Object, function: Function, failure: str) -> None:
+        kubeconfig = await self._kubeconfigs.write(self._identify(owner))
+        try:
+            await self._calls.call(key, function, Owner(msgspec.to_builtins(owner), kubeconfig))
+        except Exception as error:
+            log.error("the function for %s failed", key, exc_info=error)
+            await self._report(key, owner, failure, f"{type(error).__name__}: {error}")
+            raise
+        finally:
+            await self._kubeconfigs.remove(kubeconfig)
+
+    async def _report(self, key: OwnerKey, owner: Object, reason: str, message: str) -> None:
+        if "status" not in self._resource.subresources:
+            return
+        seen, metadata = self._seen(key), owner["metadata"]
+        if seen is None or seen.uid != metadata["uid"]:
+            return
+        edit = partial(records.report, generation=metadata.get("generation"), reason=reason, message=message)
+        try:
+            await self._edit(key, self._decode(seen), edit, "status")
+        except StatusError as error:
+            # A missing right or a schema without conditions is not mended by calling the function again.
+            if error.code not in (403, 422):
+                raise
+            log.warning("cannot set the condition of %s: %s", key, error)
+
+    async def _lasting_kubeconfig(self, key: OwnerKey, owner: Object) -> str:
+        identity = self._identify(owner)
+        if key in self._streamed and self._streamed[key][0] != identity:
+            await self._kubeconfigs.remove(self._streamed.pop(key)[1])
+        if key not in self._streamed:
+            self._streamed[key] = identity, await self._kubeconfigs.write(identity)
+        return self._streamed[key][1]
+
+    def _identify(self, owner: Object) -> OwnerId:
+        resource, metadata = self._resource, owner["metadata"]
+        reference = OwnerReference(resource.api_version, resource.kind, metadata["name"], metadata["uid"])
+        return OwnerId(reference, metadata.get("namespace", ""))

@@ -1,0 +1,165 @@
+"""Connects requests and watch events to the owners that they concern."""
+
+from collections import Counter
+from typing import Protocol
+
+from kubefront.cache import Cache
+from kubefront.client.catalog import Resource
+from kubefront.client.cluster import Cluster
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.operator.answers import is_write, send_write
+from kubefront.operator.echoes import DELETED, Echo, Echoes
+from kubefront.operator.options import KindOptions
+from kubefront.operator.watches import Change, Watch, Watches
+from kubefront.owners import OwnerId, OwnerKey, Placement, owner_of
+from kubefront.owners.ownership import NAME_ANNOTATION
+
+
+class Kind(Protocol):
+    """The controller of one owner kind."""
+
+    options: KindOptions
+
+    def add(self, owner: OwnerKey) -> None:
+        """Reconcile this owner soon."""
+
+    def orphan(self, owner: OwnerKey) -> None:
+        """The owner is being deleted, and its dependents are to stay."""
+
+    async def remember(self, place: Placement) -> None:
+        """See to it that dependents in this place are deleted with their owner."""
+
+
+class Dependents:
+    """A stage that notes an owner's own writes, and starts a watch when an answer holds a dependent."""
+
+    def __init__(self, cluster: Cluster, cache: Cache | None, namespaces: tuple[str, ...]) -> None:
+        self._cluster = cluster
+        self._kinds: dict[str, Kind] = {}
+        self._resources: dict[str, Resource] = {}
+        self._annotated: dict[OwnerKey, Counter[Watch]] = {}
+        self.watches = Watches(cluster, cache, namespaces, self._resources, self._changed)
+        self.echoes = Echoes(self._trigger)
+
+    def register(self, owner_type: str, resource: Resource, kind: Kind) -> None:
+        """Call this for every owner kind before any watch starts."""
+        self._kinds[owner_type] = kind
+        self._resources[owner_type] = resource
+
+    def annotated(self, owner: OwnerKey) -> list[tuple[Resource, str]]:
+        """The kinds and namespaces in which a watch sees dependents that this owner has by annotation."""
+        return [(watch.resource, watch.namespace) for watch in self._annotated.get(owner, ())]
+
+    async def prepare(self, place: Placement) -> None:
+        """What must be in place before a dependent is written."""
+        if kind := self._kinds.get(place.owner.key.type):
+            if place.annotated:
+                await kind.remember(place)
+            if kind.options.watches(place.resource):
+                await self._watch(place.owner.key, place.resource, place.namespace)
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        owner, info = owner_of(request), request.info
+        kind = self._kinds.get(owner.key.type) if owner else None
+        if owner is None or kind is None or not info.is_resource or info.long_running:
+            return await call_next(request)
+        if is_write(request):
+            response = await self._write(request, call_next, owner.key, kind.options)
+            await self._notice(request, response, owner, kind.options)
+            return response
+        if request.method != "GET" or not self._unwatched(request, owner, kind.options):
+            return await call_next(request)
+        request.headers.fields.pop("accept-encoding", None)
+        response = await call_next(request)
+        if await self._notice(request, response, owner, kind.options):
+            # Read again, or a change between the first answer and the start of the watch would be lost.
+            return await call_next(request)
+        return response
+
+    async def _write(
+        self, request: Request, call_next: Handler, owner: OwnerKey, options: KindOptions
+    ) -> Response:
+        if options.on_own_writes:
+            return (await send_write(request, call_next))[0]
+        with self.echoes.writing(owner):
+            response, written = await send_write(request, call_next)
+            for meta in written:
+                version = DELETED if request.method == "DELETE" else meta.resource_version
+                self.echoes.expect(owner, Echo(meta.uid, version))
+        return response
+
+    def _unwatched(self, request: Request, owner: OwnerId, options: KindOptions) -> Resource | None:
+        """The kind that the request is about, if it could hold dependents and is not watched yet."""
+        info = request.info
+        resource = self._cluster.catalog.get(info.group, info.version, info.resource)
+        if resource is None or info.subresource or "watch" not in resource.verbs:
+            return None
+        watch = self.watches.get(resource, info.namespace or owner.namespace)
+        return resource if options.watches(resource) and not (watch and watch.tried.is_set()) else None
+
+    async def _notice(
+        self, request: Request, response: Response, owner: OwnerId, options: KindOptions
+    ) -> bool:
+        """Start the kind's watch if the answer names the owner, as it does after a restart."""
+        resource = self._unwatched(request, owner, options)
+        if resource is None or response.status >= 300 or request.method == "DELETE":
+            return False
+        # Searching the bytes works for every encoding, list and table. A false hit only costs a watch.
+        body = await response.read()
+        marks = [text.encode() for text in (NAME_ANNOTATION, *owner.annotations.values())]
+        if owner.reference.uid.encode() not in body and not all(mark in body for mark in marks):
+            return False
+        await self._watch(owner.key, resource, request.info.namespace or owner.namespace)
+        return True
+
+    async def _watch(self, owner: OwnerKey, resource: Resource, namespace: str) -> None:
+        if "watch" in resource.verbs:
+            watch = self.watches.start(resource, namespace)
+            await watch.started()
+            if not watch.synced.is_set():
+                watch.latecomers[owner] = self._trigger
+
+    def _trigger(self, owner: OwnerKey) -> None:
+        self._kinds[owner.type].add(owner)
+
+    def _changed(self, change: Change) -> None:
+        watch, old, new = change.watch, change.old, change.new
+        self._count_annotated(change)
+        if kind := self._kinds.get(watch.type):
+            self._owner_changed(kind, change)
+        # What the first list holds was there before the request that started the watch.
+        if watch.synced.is_set():
+            for owner in {*(old.owners if old else ()), *(new.owners if new else ())}:
+                if self._kinds[owner.type].options.watches(watch.resource):
+                    self._hear(owner, change)
+
+    def _owner_changed(self, kind: Kind, change: Change) -> None:
+        owner, old, new = OwnerKey(change.watch.type, change.namespace, change.name), change.old, change.new
+        if new and new.orphaning:
+            kind.orphan(owner)
+        if old is None or new is None or old.uid != new.uid or old.deleting != new.deleting:
+            kind.add(owner)
+        else:
+            self._hear(owner, change)
+
+    def _hear(self, owner: OwnerKey, change: Change) -> None:
+        old, new = change.old, change.new
+        if old and new and (old.uid, old.deleting, old.content) == (new.uid, new.deleting, new.content):
+            counts = old.status != new.status and self._kinds[owner.type].options.on_status_change
+            if not counts:
+                return
+        is_itself = owner == (change.watch.type, change.namespace, change.name)
+        if new and (is_itself or not new.deleting):
+            self.echoes.hear(owner, Echo(new.uid, new.version))
+        elif last := new or old:
+            self.echoes.hear(owner, Echo(last.uid, DELETED), gone=new is None)
+
+    def _count_annotated(self, change: Change) -> None:
+        for seen, step in ((change.new, 1), (change.old, -1)):
+            if seen and seen.annotated:
+                counts = self._annotated.setdefault(seen.annotated, Counter())
+                counts[change.watch] += step
+                if not counts[change.watch]:
+                    del counts[change.watch]
+                if not counts:
+                    del self._annotated[seen.annotated]

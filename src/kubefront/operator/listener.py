@@ -1,0 +1,123 @@
+"""The loopback gateway that owners' kubeconfigs lead to, and those kubeconfig files."""
+
+import asyncio
+import base64
+import contextlib
+import itertools
+import os
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from kubefront.cache import Cache
+from kubefront.client.catalog import Resource
+from kubefront.client.cluster import Cluster
+from kubefront.client.credentials import Credentials
+from kubefront.config import CacheConfig, ClusterConfig, Config, ConfigError, ListenConfig, Match
+from kubefront.gateway import Embedding, embed
+from kubefront.kube.exchange import Handler, Request, Response, Stage
+from kubefront.kube.user import AUTHENTICATED
+from kubefront.owners import OwnerId, OwnerLogin
+from kubefront.owners.credential import encode_owner
+from kubefront.wire.pki import self_signed
+
+_NAME = "kubefront"
+
+
+class Kubeconfigs:
+    """Files that only this user can read, in a folder that only this user can enter."""
+
+    def __init__(self, folder: str, url: str, certificate: bytes, secret: str, namespace: str) -> None:
+        self._folder = folder
+        self._cluster = {"server": url, "certificate-authority-data": base64.b64encode(certificate).decode()}
+        self._secret = secret
+        self._namespace = namespace
+        self._numbers = itertools.count()
+
+    async def write(self, owner: OwnerId | None) -> str:
+        """A new file for this owner, or for no owner. Returns its path."""
+        # In the user entry and never in the URL, which clients print in their errors.
+        user = (
+            {"username": encode_owner(owner), "password": self._secret} if owner else {"token": self._secret}
+        )
+        namespace = (owner and owner.namespace) or self._namespace or "default"
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": _NAME, "cluster": self._cluster}],
+            "users": [{"name": _NAME, "user": user}],
+            "contexts": [
+                {"name": _NAME, "context": {"cluster": _NAME, "user": _NAME, "namespace": namespace}}
+            ],
+            "current-context": _NAME,
+        }
+        path = os.path.join(self._folder, f"{next(self._numbers)}.kubeconfig")
+        await asyncio.to_thread(_write_private, path, msgspec.json.encode(kubeconfig))
+        return path
+
+    async def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            await asyncio.to_thread(os.unlink, path)
+
+
+def _write_private(path: str, content: bytes) -> None:
+    with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
+        file.write(content)
+
+
+@dataclass
+class Listener:
+    cluster: Cluster
+    cache: Cache | None
+    kubeconfigs: Kubeconfigs
+
+
+@contextlib.asynccontextmanager
+async def listen(
+    credentials: Credentials,
+    stages: Callable[[Cluster, Cache | None], Sequence[Stage]],
+    *,
+    address: ListenConfig,
+    cache: CacheConfig | None = None,
+    filters: Sequence[Stage] = (),
+    namespace: str = "",
+) -> AsyncIterator[Listener]:
+    """Serve with the rights of `credentials`. `stages` run after the login, and `filters` after them."""
+    parts: list[tuple[Cluster, Cache | None]] = []
+
+    def owners(cluster: Cluster, cache: Cache | None) -> Stage:
+        parts.append((cluster, cache))
+        return partial(_run_stages, tuple(stages(cluster, cache)))
+
+    login = OwnerLogin()
+    certificate, key = await asyncio.to_thread(self_signed, {address.host, "localhost"})
+    allow = (Match(user_groups=(AUTHENTICATED,)),)
+    upstream = ClusterConfig(name=_NAME, identity="self", allow=allow, cache=cache)
+    config = Config(listen=address, clusters=(upstream,), access_log=False)
+    embedding = Embedding(
+        certificate=(certificate, key), authenticate=login, owners=owners, credentials={_NAME: credentials}
+    )
+    with tempfile.TemporaryDirectory(prefix="kubefront-", ignore_cleanup_errors=True) as folder:
+        async with embed(config, embedding, filters) as gateway:
+            namespace = namespace or credentials.namespace
+            yield Listener(*parts[-1], Kubeconfigs(folder, gateway.url, certificate, login.secret, namespace))
+
+
+async def find_kind(cluster: Cluster, name: str) -> Resource:
+    resource = await cluster.catalog.find(name)
+    if resource is None:
+        raise ConfigError(f"the cluster has no kind named {name!r}; if it is a custom one, install its CRD")
+    return resource
+
+
+def _run_stages(stages: tuple[Stage, ...], request: Request, call_next: Handler) -> Awaitable[Response]:
+    for stage in reversed(stages):
+        call_next = partial(_call, stage, call_next)
+    return call_next(request)
+
+
+def _call(stage: Stage, call_next: Handler, request: Request) -> Awaitable[Response]:
+    return stage(request, call_next)

@@ -1,0 +1,173 @@
+"""The stage that writes the caller's owner into what it creates, and keeps it there.
+
+A create always gets the owner. A replace or an apply may create, or may meet an object that belongs to
+nobody, so the stage looks first, and ties the write to what it saw:
+
+    the object        the body gets   and is tied by
+    is absent         the owner       resourceVersion "1", which creates, and conflicts with any object
+    has this owner    the owner       its UID
+    has not           nothing         its UID
+
+If the tie breaks, the stage looks again and repeats the write.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from kubefront.client.catalog import Resource
+from kubefront.client.cluster import Cluster
+from kubefront.kube.discovery import version_path
+from kubefront.kube.document import APPLY_PATCH, RESOURCE_VERSION, UID, Document, load_document, media_type
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.info import RequestInfo
+from kubefront.kube.meta import Meta, read_meta
+from kubefront.kube.paths import encode_path
+from kubefront.kube.status import StatusError
+from kubefront.owners.credential import owner_of
+from kubefront.owners.ownership import OwnerId, annotated_owner, opts_out
+
+_ATTEMPTS = 4
+# How the API server says that a UID or a version does not fit.
+_TIE_BROKEN = (404, 409, 422)
+_JSON = {"accept": "application/json"}
+
+
+class Placement(NamedTuple):
+    """Where an owner is about to have a dependent."""
+
+    owner: OwnerId
+    resource: Resource
+    namespace: str
+    annotated: bool
+
+
+Prepare = Callable[[Placement], Awaitable[None]]
+
+
+class Injection:
+    """`prepare` is awaited before an owned object is written. If it raises, nothing is sent."""
+
+    def __init__(self, cluster: Cluster, prepare: Prepare | None = None) -> None:
+        self._cluster = cluster
+        self._prepare = prepare
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        owner = owner_of(request)
+        if owner is None or not await _sets_whole_metadata(request):
+            return await call_next(request)
+        resource = await self._resource(request.info)
+        # Reviews and bindings can only be created: they are questions or commands, not objects.
+        if "get" not in resource.verbs and "list" not in resource.verbs:
+            return await call_next(request)
+        namespace = request.info.namespace if resource.namespaced else ""
+        place = Placement(owner, resource, namespace, not owner.may_be_referenced_from(namespace))
+        if request.method != "POST":
+            return await self._replace(request, call_next, place)
+        document = await load_document(await request.body(), request.headers.get("content-type"))
+        if not opts_out(document.meta()):
+            await self._inject(request, document, place)
+            request.set_body(document.encode())
+        return await call_next(request)
+
+    async def _replace(self, request: Request, call_next: Handler, place: Placement) -> Response:
+        body, content_type = await request.body(), request.headers.get("content-type")
+        document = await load_document(body, content_type)
+        if opts_out(document.meta()):
+            return await call_next(request)
+        # The first look may be answered by the cache, which the tie makes safe.
+        current = await _meta_in(await call_next(request.derive("GET", request.path, headers=_JSON)))
+        for _ in range(_ATTEMPTS):
+            await self._fit(request, document, place, current)
+            request.set_body(document.encode())
+            response = await call_next(request)
+            if response.status not in _TIE_BROKEN:
+                break
+            await response.read()
+            assumed = current
+            current = await _meta_in(await self._cluster.send("GET", request.raw_path, _JSON))
+            if (current and current.uid) == (assumed and assumed.uid):
+                break
+            document = await load_document(body, content_type)
+        return response
+
+    async def _fit(
+        self, request: Request, document: Document, place: Placement, current: Meta | None
+    ) -> None:
+        """Edit the body for the object that it is expected to meet."""
+        owner = place.owner
+        if current is None:
+            if request.method == "PUT" or _is_apply(request):
+                if "dryRun" not in request.query:
+                    await self._inject(request, document, place)
+                if document.get(RESOURCE_VERSION) in (None, "", "0"):
+                    document.set(RESOURCE_VERSION, "1")
+            return
+        if reference := owner.reference_in(current):
+            # The stored reference, since one that differs in a flag would conflict in an apply.
+            kept = place._replace(owner=owner._replace(reference=reference), annotated=False)
+            await self._inject(request, document, kept)
+        elif annotated_owner(current) == owner.key:
+            await self._inject(request, document, place._replace(annotated=True))
+        if not document.get(UID):
+            document.set(UID, current.uid)
+
+    async def _inject(self, request: Request, document: Document, place: Placement) -> None:
+        owner, meta = place.owner, document.meta()
+        if place.annotated:
+            for key, value in owner.annotations.items():
+                if meta.annotations.get(key) != value:
+                    document.annotate(key, value)
+        elif not owner.reference_in(meta):
+            document.add_owner(owner.reference)
+        if self._prepare and "dryRun" not in request.query:
+            await self._prepare(place)
+
+    async def _resource(self, info: RequestInfo) -> Resource:
+        catalog, key = self._cluster.catalog, (info.group, info.version, info.resource)
+        if catalog.get(*key) is None:
+            await catalog.find(f"{info.resource}.{info.version}.{info.group}")
+        return catalog.get(*key) or await self._undiscovered(info)
+
+    async def _undiscovered(self, info: RequestInfo) -> Resource:
+        """A new CRD is served a moment before discovery lists it. For no such kind, this raises the 404."""
+        scope = f"/namespaces/{info.namespace}" if info.namespace else ""
+        path = encode_path(f"{version_path(info.group, info.version)}{scope}/{info.resource}")
+        listing = await self._cluster.json("GET", f"{path}?limit=1")
+        kind = str(listing.get("kind", "")).removesuffix("List")
+        verbs = ("get", "list", "watch")
+        return Resource(info.group, info.version, info.resource, kind, bool(scope), verbs, extension=True)
+
+
+def _is_apply(request: Request) -> bool:
+    return media_type(request.headers.get("content-type")).startswith(APPLY_PATCH.removesuffix("yaml"))
+
+
+async def _sets_whole_metadata(request: Request) -> bool:
+    """Whether the request may create an object, or drop an owner by leaving it out."""
+    info = request.info
+    if not info.is_resource or info.subresource:
+        return False
+    if request.method == "POST":
+        return "dryRun" not in request.query
+    if request.method not in ("PUT", "PATCH") or not info.name:
+        return False
+    if request.method == "PUT" or _is_apply(request):
+        return True
+    # A merge patch replaces a whole list. `kubectl apply` sends one for a custom resource.
+    if media_type(request.headers.get("content-type")) != "application/merge-patch+json":
+        return False
+    try:
+        return bool(read_meta(await request.body(), protobuf=False).owners)
+    except (ValueError, RecursionError):
+        return False
+
+
+async def _meta_in(response: Response) -> Meta | None:
+    body = await response.read()
+    if response.status == 404:
+        return None
+    if response.status != 200:
+        error = StatusError.from_answer(response.status, body)
+        message = f"cannot tell whether the object is owned: {error.message}"
+        raise StatusError(error.code, message, reason=error.reason, details=error.details)
+    return read_meta(body, protobuf=False)

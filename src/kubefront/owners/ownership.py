@@ -1,0 +1,70 @@
+"""The two ways in which an object names its owner: a reference, or a pair of annotations."""
+
+from typing import NamedTuple
+
+from kubefront.kube.meta import Meta, OwnerReference
+from kubefront.kube.status import StatusError
+
+# The Operator SDK's names, so that objects made by an Ansible operator stay owned.
+NAME_ANNOTATION = "operator-sdk/primary-resource"
+TYPE_ANNOTATION = "operator-sdk/primary-resource-type"
+
+OPT_OUT_ANNOTATION = "kubefront/owned"
+HELM_POLICY_ANNOTATION = "helm.sh/resource-policy"
+
+
+class OwnerKey(NamedTuple):
+    """An owner as both a reference and the annotations can name it: with no version and no UID."""
+
+    type: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.namespace}{'/' if self.namespace else ''}{self.name}"
+
+
+class OwnerId(NamedTuple):
+    reference: OwnerReference
+    namespace: str  # empty for a cluster-scoped owner
+
+    @property
+    def key(self) -> OwnerKey:
+        reference = self.reference
+        return OwnerKey(type_name(reference.api_version, reference.kind), self.namespace, reference.name)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        key = self.key
+        return {NAME_ANNOTATION: f"{key.namespace}/{key.name}", TYPE_ANNOTATION: key.type}
+
+    def may_be_referenced_from(self, namespace: str) -> bool:
+        """Whether Kubernetes allows a reference from an object in `namespace` (empty: cluster-scoped)."""
+        return self.namespace in ("", namespace)
+
+    def reference_in(self, meta: Meta) -> OwnerReference | None:
+        return next((found for found in meta.owners if found.uid == self.reference.uid), None)
+
+
+def type_name(api_version: str, kind: str) -> str:
+    """`Kind.group`, or `Kind` alone in the core group."""
+    group = api_version.rpartition("/")[0]
+    return f"{kind}.{group}" if group else kind
+
+
+def annotated_owner(meta: Meta) -> OwnerKey | None:
+    owner_type, name = meta.annotations.get(TYPE_ANNOTATION), meta.annotations.get(NAME_ANNOTATION)
+    if not owner_type or not name:
+        return None
+    namespace, _, name = name.rpartition("/")
+    return OwnerKey(owner_type, namespace, name)
+
+
+def opts_out(meta: Meta) -> bool:
+    """Whether the object asks to outlive its owner. A misspelt wish is refused, since it would cost data."""
+    owned = meta.annotations.get(OPT_OUT_ANNOTATION)
+    if owned is None:
+        return meta.annotations.get(HELM_POLICY_ANNOTATION, "").strip().lower() == "keep"
+    if owned not in ("true", "false"):
+        raise StatusError(400, f'the annotation {OPT_OUT_ANNOTATION} must be "true" or "false"')
+    return owned == "false"
