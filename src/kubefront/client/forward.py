@@ -103,7 +103,9 @@ async def _watch_events(body: Inflow, headers: Headers) -> AsyncIterator[bytes]:
 
     JSON events are lines, and are passed on whole: some clients fail on half of one.
     """
-    in_lines = headers.get("content-type", "").startswith("application/json") and "content-encoding" not in headers
+    in_lines = (
+        headers.get("content-type", "").startswith("application/json") and "content-encoding" not in headers
+    )
     held = bytearray()
     try:
         async for data in body:

@@ -3,7 +3,8 @@
 import string
 from abc import ABC, abstractmethod
 
-from kubefront.client.credentials import Credentials, FileCredentials, Login
+from kubefront.client import credentials as client_credentials
+from kubefront.client.credentials import Credentials, Login
 from kubefront.config import ClusterConfig
 from kubefront.kube.exchange import Request
 from kubefront.kube.impersonation import without_implied_groups
@@ -157,7 +158,7 @@ class Unchanged(Identity):
 
 def identity_for(config: ClusterConfig, credentials: Credentials) -> Identity:
     if config.identity == "frontProxy" and config.front_proxy is not None:
-        return FrontProxy(_FrontProxyCredentials(credentials, config.front_proxy))
+        return FrontProxy(client_credentials.FrontProxyCredentials(credentials, config.front_proxy))
     modes: dict[str, type[Impersonate | AsGateway]] = {
         "impersonate": Impersonate,
         "passthrough": Passthrough,

@@ -1,0 +1,20 @@
+"""What our own programs give a gateway in place of files."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from kubefront import cache
+from kubefront.client.cluster import Cluster
+from kubefront.client.credentials import Credentials
+from kubefront.kube.exchange import Stage
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """For `serve` without a configuration file, for `run` and for operators."""
+
+    certificate: tuple[bytes, bytes] | None = field(default=None, repr=False)  # and its key, in PEM
+    authenticate: Stage | None = None  # must set `user`, `caller` and `claimed`
+    owners: Callable[[Cluster, "cache.Cache | None"], Stage] | None = None
+    lazy: bool = False  # connect to each cluster on its first request
+    credentials: Mapping[str, Credentials] = field(default_factory=dict)  # by cluster name

@@ -1,0 +1,56 @@
+"""Users' filters: finding them, and holding them to the signature of a stage."""
+
+import functools
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import cast
+
+from kubefront.config import ConfigError
+from kubefront.kube.exchange import Handler, Request, Response, Stage
+from kubefront.observe.failures import as_answer
+
+
+def load_filter(name: str, folder: Path | None) -> Stage:
+    """`MODULE:FUNCTION`, from beside the configuration file or else from Python's path."""
+    module_name, _, attribute = name.partition(":")
+    try:
+        found = functools.reduce(getattr, attribute.split("."), _import(module_name, folder))
+    except Exception as error:
+        raise ConfigError(f"filters: cannot load {name}: {type(error).__name__}: {error}") from None
+    if not callable(found):
+        raise ConfigError(f"filters: {name} is not a function")
+    return cast(Stage, found)
+
+
+def _import(name: str, folder: Path | None) -> ModuleType:
+    if folder is None or not importlib.machinery.PathFinder.find_spec(name.partition(".")[0], [str(folder)]):
+        return importlib.import_module(name)
+    # The folder becomes a package of its own, so that two gateways' `my_filters` do not clash.
+    package = f"_kubefront_filters_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
+    if package not in sys.modules:
+        spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{package}.{name}")
+
+
+def as_stage(user_filter: Stage) -> Stage:
+    """Its `call_next` always returns a `Response`, and so must it."""
+    name = getattr(user_filter, "__name__", type(user_filter).__name__)
+
+    async def stage(request: Request, call_next: Handler) -> Response:
+        if request.explaining:
+            request.note("filter", f"{name} runs")
+        response: object = await user_filter(request, lambda passed: as_answer(passed, call_next))
+        if not isinstance(response, Response):
+            raise TypeError(f"the filter {name} returned {type(response).__name__}, not a Response")
+        if not (isinstance(response.body, bytes) or hasattr(response.body, "__aiter__")):
+            raise TypeError(f"the filter {name} gave a body that is neither bytes nor an async iterable")
+        return response
+
+    return stage

@@ -1,0 +1,194 @@
+"""The gateway's life: start, reload, drain, stop."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Iterable
+from contextlib import AsyncExitStack
+from typing import Self
+
+from prometheus_client import ProcessCollector
+
+from kubefront.config import Config, ConfigError
+from kubefront.gateway.admin import PROBES, Admin, probe
+from kubefront.gateway.chain import Chain, Shared
+from kubefront.gateway.embedding import Embedding
+from kubefront.gateway.files import FileWatch
+from kubefront.gateway.generations import Generations, wait_until_ready
+from kubefront.kube.exchange import Response, Stage
+from kubefront.observe import page as status_page
+from kubefront.observe.page.activity import Activity
+from kubefront.runtime.metrics import Metrics
+from kubefront.runtime.tasks import Tasks
+from kubefront.wire.client import HttpClient
+from kubefront.wire.listener import Listener, bind
+from kubefront.wire.message import Incoming
+from kubefront.wire.origin import join_host_port
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+# With the last flush of the logs, a shutdown stays within 60 s.
+DRAIN_SECONDS = 50.0
+WATCHES_ENDED_PER_SECOND = 200
+
+
+class Gateway:
+    """An async context manager. Inside it the gateway is listening, and ready if its upstreams answer.
+
+    `filters` run after those that the configuration names.
+    """
+
+    def __init__(self, config: Config, filters: Iterable[Stage] = ()) -> None:
+        self._config = config
+        self._filters = tuple(filters)
+        self._embedding = Embedding()
+        self._listener: Listener | None = None
+        self._admin: Listener | None = None
+
+    @property
+    def url(self) -> str:
+        """Where clients reach the gateway from this host."""
+        if self._listener is None:
+            raise RuntimeError("the gateway is not running: use it in `async with`")
+        return _url("https", self._config.listen.host, self._listener.port)
+
+    @property
+    def admin_url(self) -> str | None:
+        """The admin port, if there is one."""
+        if self._admin is None or self._config.admin is None:
+            return None
+        return _url("http", self._config.admin.host, self._admin.port)
+
+    async def __aenter__(self) -> Self:
+        if self._listener is not None:
+            raise RuntimeError("the gateway is already running")
+        async with AsyncExitStack() as stack:
+            stack.callback(self._stopped)
+            await self._start(stack)
+            await wait_until_ready(self._generations.chain)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def reload(self) -> bool:
+        """Read the files again. Open streams go on. If a file is bad, log why, change nothing and return False."""
+        async with self._reloading:
+            try:
+                chain = await asyncio.to_thread(self._load, self._generations.chain)
+            except Exception as error:
+                unexpected = None if isinstance(error, ConfigError) else error
+                log.error("not reloaded, the old settings stay: %s", error, exc_info=unexpected)
+                self._reloads.labels("failure").inc()
+                return False
+            await self._generations.replace(chain)
+            self._files.only(chain.config.files())
+            self._config = chain.config
+            if self._listener is not None:
+                self._listener.tls = chain.tls
+            log.info("reloaded")
+            self._reloads.labels("success").inc()
+            return True
+
+    async def drain(self) -> None:
+        """Fail readiness, stop accepting, finish requests, and end watches a few at a time."""
+        if self._listener is None:
+            return
+        self._draining = True
+        delay = self._config.listen.shutdown_delay
+        await asyncio.sleep(delay)
+        left = DRAIN_SECONDS - delay
+        spread = min(left / 2, max(1.0, self._listener.endless_count() / WATCHES_ENDED_PER_SECOND))
+        await self._listener.drain(spread, left)
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        listen, admin, metrics = self._config.listen, self._config.admin, Metrics()
+        self._draining = False
+        self._reloading = asyncio.Lock()
+        self._files = FileWatch()
+        http = await stack.enter_async_context(HttpClient())
+        tasks = await stack.enter_async_context(Tasks())
+        self._generations = Generations(tasks)
+        activity = Activity() if admin and admin.status_page != "off" else None
+        self._shared = Shared(http, metrics, self._filters, self._embedding, activity, self._generations.wake)
+        chain = await asyncio.to_thread(self._load, None)
+
+        sock = stack.enter_context(await asyncio.to_thread(bind, listen.host, listen.port, listen.reuse_port))
+        self._generations.begin(chain)
+        if admin is not None:
+            page = (
+                status_page.StatusPage(activity, self._generations.describe, admin.status_page)
+                if activity and hasattr(status_page, "StatusPage")
+                else None
+            )
+            admin_sock = await asyncio.to_thread(bind, admin.host, admin.port)
+            handle = Admin(metrics, self._why_not_ready, page).handle
+            self._admin = await stack.enter_async_context(Listener(admin_sock, None, handle, Response.error))
+        self._listener = await stack.enter_async_context(
+            Listener(sock, chain.tls, self._handle, Response.error)
+        )
+        self._add_metrics(metrics, self._listener)
+        tasks.spawn(self._follow_files(), "file watch")
+
+    def _stopped(self) -> None:
+        self._listener = self._admin = None
+
+    def _load(self, earlier: Chain | None) -> Chain:
+        """Blocks."""
+        config = self._config
+        if earlier is not None and config.path is not None:
+            self._files.about_to_load(config.files())
+            config = Config.load(config.path)
+            if _ports(config) != _ports(self._config):
+                raise ConfigError("a change to listen.address, listen.reusePort or admin takes a restart")
+            self._files.about_to_load(set(config.files()) - set(self._config.files()))
+        else:
+            self._files.about_to_load(config.files())
+        return Chain(config, self._shared, earlier)
+
+    async def _follow_files(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            self._generations.tidy()
+            if not self._draining and not self._reloading.locked() and await self._files.changed():
+                await self.reload()
+
+    def _handle(self, incoming: Incoming) -> Awaitable[Response]:
+        # A load balancer has no login. Whoever has one is asking about the cluster.
+        if incoming.target in PROBES and not (
+            incoming.peer.certificates or "authorization" in incoming.headers
+        ):
+            return self._probe(incoming.target)
+        return self._generations.handle(incoming)
+
+    async def _probe(self, path: str) -> Response:
+        return probe(path, self._why_not_ready())
+
+    def _why_not_ready(self) -> str:
+        return "shutting down" if self._draining else "" if self._generations.ready else "starting"
+
+    def _add_metrics(self, metrics: Metrics, listener: Listener) -> None:
+        loop = asyncio.get_running_loop()
+        ProcessCollector(registry=metrics.registry)
+        self._reloads = metrics.counter("reloads_total", "Reloads of the configuration.", ("result",))
+        for name, doc, read in (
+            ("open_connections", "Connections of clients.", lambda: listener.connection_count),
+            ("open_requests", "Requests and streams under way.", lambda: self._generations.open_requests),
+            ("tasks", "Tasks on the event loop.", lambda: len(asyncio.all_tasks(loop))),
+        ):
+            metrics.gauge(name, doc).set_function(read)
+
+
+def embed(config: Config, embedding: Embedding, filters: Iterable[Stage] = ()) -> Gateway:
+    gateway = Gateway(config, filters)
+    gateway._embedding = embedding
+    return gateway
+
+
+def _ports(config: Config) -> object:
+    return config.listen.address, config.listen.reuse_port, config.admin
+
+
+def _url(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://{join_host_port('127.0.0.1' if host in ('', '0.0.0.0', '::') else host, port)}"

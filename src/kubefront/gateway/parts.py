@@ -1,0 +1,68 @@
+"""The stateful parts of a gateway, which a reload keeps if their settings have not changed."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from kubefront.config.files import read_text
+
+T = TypeVar("T")
+
+
+class Start(Enum):
+    """When a part's `run()` begins."""
+
+    AT_ONCE = auto()
+    ON_FIRST_USE = auto()
+    # A cache must not list until the writes that an earlier chain let through have landed.
+    WHEN_ALONE = auto()
+
+
+@dataclass(eq=False)
+class Part:
+    """Anything with any of `run()`, `ready` and `describe()`."""
+
+    value: Any
+    name: str
+    cluster: str
+    start: Start
+    task: asyncio.Task[None] | None = None
+
+    @property
+    def ready(self) -> asyncio.Event | None:
+        return getattr(self.value, "ready", None) if self.start is Start.AT_ONCE else None
+
+
+class Parts:
+    """The parts of one configuration."""
+
+    def __init__(self, earlier: "Parts | None" = None) -> None:
+        self._by_key: dict[Hashable, Part] = {}
+        self._earlier = earlier._by_key if earlier else {}
+
+    def keep(
+        self,
+        name: str,
+        settings: Hashable,
+        build: Callable[[], T],
+        cluster: str = "",
+        start: Start = Start.AT_ONCE,
+    ) -> T:
+        """The part that these settings had before the reload, or else a new one."""
+        key = (name, cluster, settings)
+        part = self._by_key.get(key) or self._earlier.get(key) or Part(build(), name, cluster, start)
+        self._by_key[key] = part
+        return cast(T, part.value)
+
+    def finish(self) -> list[Part]:
+        self._earlier = {}
+        return list(self._by_key.values())
+
+
+def contents(paths: Iterable[Path]) -> tuple[bytes, ...]:
+    """A digest of each file, for the settings of a part that reads them only once."""
+    return tuple(hashlib.sha256(read_text(path).encode()).digest() for path in paths)

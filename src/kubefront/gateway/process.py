@@ -1,0 +1,66 @@
+"""A gateway that has the process to itself."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+from collections.abc import Callable
+
+from kubefront.gateway.gateway import Gateway
+from kubefront.runtime.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_FILES_WANTED = 65_536
+# Requests leave almost no cycles behind, so collecting at Python's usual pace finds nothing.
+_YOUNG_OBJECTS_PER_COLLECTION = 20_000
+_INTERRUPT_SECONDS = 3.0
+
+
+async def serve(gateway: Gateway, started: Callable[[], object] = lambda: None) -> None:
+    """Run until SIGTERM, which drains, or Ctrl-C, which waits only briefly. SIGHUP reloads.
+
+    A second signal ends the drain at once.
+    """
+    _tune_process()
+    loop = asyncio.get_running_loop()
+    signals: asyncio.Queue[int] = asyncio.Queue(16)
+    numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+    def note(number: int) -> None:
+        with contextlib.suppress(asyncio.QueueFull):
+            signals.put_nowait(number)
+
+    async def next_stop(reloading: bool) -> int:
+        while (number := await signals.get()) == signal.SIGHUP:
+            if reloading and len(tasks) < 2:  # one that runs and one that waits cover any number
+                tasks.spawn(gateway.reload(), "reload")
+        return number
+
+    for number in numbers:
+        loop.add_signal_handler(number, note, number)
+    try:
+        async with gateway, Tasks() as tasks:
+            gc.freeze()
+            started()
+            interrupted = await next_stop(True) == signal.SIGINT
+            log.info("shutting down")
+            await asyncio.wait(
+                [tasks.spawn(gateway.drain(), "drain"), tasks.spawn(next_stop(False), "second signal")],
+                timeout=_INTERRUPT_SECONDS if interrupted else None,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)
+
+
+def _tune_process() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS_PER_COLLECTION)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _FILES_WANTED)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):  # macOS has a lower limit than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,133 @@
+"""The access log on standard output and the gateway's own on standard error: JSON, or text on a terminal."""
+
+import logging
+import logging.handlers
+import queue
+import sys
+import time
+from typing import IO
+
+import msgspec
+
+from kubefront.kube.exchange import Request
+from kubefront.kube.status import readable
+from kubefront.runtime.lines import LineWriter
+from kubefront.runtime.metrics import Metrics
+
+_MAX_TEXT = 512  # of what a caller chose
+
+
+class _Line(msgspec.Struct, omit_defaults=True, rename="camel", gc=False):
+    """There is no query here: it may hold a command line or a token."""
+
+    time: str
+    audit_id: str
+    source: str
+    method: str
+    path: str
+    code: int
+    ms: float
+    bytes: int
+    verb: str
+    user: str
+    cluster: str = ""
+    workspace: str = ""
+    server: str = ""
+    cache: str = ""
+    impersonated: str = ""
+
+
+class AccessLog:
+    def __init__(self, metrics: Metrics, stream: IO[str] | None = None) -> None:
+        self._stream = stream or sys.stdout
+        self._encode = _as_text if self._stream.isatty() else msgspec.json.Encoder().encode
+        self._writer = LineWriter("access", self._write, metrics)
+        self._second, self._stamp = 0, ""
+
+    async def run(self) -> None:
+        await self._writer.run()
+
+    def record(self, request: Request, seconds: float) -> None:
+        second = int(request.started)
+        if second != self._second:
+            self._second, self._stamp = second, _timestamp(second)
+        incoming, caller = request.incoming, request.caller
+        line = _Line(
+            self._stamp,
+            readable(request.audit_id[:64]),
+            request.source,
+            incoming.method[:16],
+            incoming.target[:_MAX_TEXT].partition("?")[0],
+            incoming.status,
+            int(seconds * 1e6) / 1000,
+            incoming.sent,
+            request.info.verb[:16],
+            caller.name,
+            request.cluster,
+            request.workspace,
+            request.server,
+            request.cache,
+            "" if request.user is caller else request.user.name[:_MAX_TEXT],
+        )
+        self._writer.add(self._encode(line))
+
+    def _write(self, lines: bytes) -> None:
+        self._stream.write(lines.decode())
+        self._stream.flush()
+
+
+def _timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
+
+
+def _as_text(line: _Line) -> bytes:
+    who = f"{line.user} as {line.impersonated}" if line.impersonated else line.user
+    text = f"{line.time[11:19]} {line.code} {line.ms:8.1f} ms  {who}  {line.verb} {line.path}"
+    return _printable(f"{text}  (cache)" if line.cache == "HIT" else text).encode()
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, terminal: bool) -> None:
+        super().__init__()
+        self._terminal = terminal
+
+    def format(self, record: logging.LogRecord) -> str:
+        stamp, level, message = _timestamp(record.created), record.levelname.lower(), record.getMessage()
+        trace = readable(self.formatException(record.exc_info)) if record.exc_info else ""
+        if self._terminal:
+            return f"{stamp[11:19]} {level}: {_printable(message)}\n{trace}".rstrip()
+        entry = {"time": stamp, "level": level, "logger": record.name, "message": readable(message)}
+        return msgspec.json.encode(entry | {"traceback": trace} if trace else entry).decode()
+
+
+class _OffTheLoop(logging.handlers.QueueHandler):
+    """A thread writes the records. If it is too far behind, they are dropped."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        records: queue.Queue[logging.LogRecord] = queue.Queue(10_000)
+        super().__init__(records)
+        self._records = records
+        self._thread = logging.handlers.QueueListener(records, logging.StreamHandler(stream))
+        self._thread.start()
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        if not self._records.full():
+            super().enqueue(record)
+
+    def flush(self) -> None:
+        """`logging` calls this at exit."""
+        deadline = time.monotonic() + 2
+        while self._records.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def setup_logging(level: int = logging.INFO) -> None:
+    """For programs that own the process. Leaves alone a log that is already set up."""
+    if not logging.getLogger().handlers:
+        handler = _OffTheLoop(sys.stderr)
+        handler.setFormatter(_Formatter(sys.stderr.isatty()))
+        logging.basicConfig(level=level, handlers=[handler])

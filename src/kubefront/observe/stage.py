@@ -1,0 +1,93 @@
+"""The first stage: it gives a request its Audit-ID, and accounts for it when it ends."""
+
+import asyncio
+import functools
+import random
+import time
+from collections.abc import Callable, Sequence
+
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.info import RequestInfo
+from kubefront.kube.status import StatusError
+from kubefront.observe.audit import AuditLog
+from kubefront.observe.failures import answer_for
+from kubefront.runtime.metrics import Metrics
+
+Recorder = Callable[[Request, float], None]
+
+CLIENT_LEFT = 499
+_VERBS = frozenset(
+    "get list watch create update patch delete deletecollection proxy post put head options".split()  # noqa: SIM905
+)
+
+
+class Observe:
+    """Calls each recorder with a finished request and the seconds that it took."""
+
+    def __init__(self, metrics: Metrics, recorders: Sequence[Recorder], audit: AuditLog | None) -> None:
+        self._recorders = recorders
+        self._audit = audit
+        self._random = random.Random()
+        self._requests = metrics.counter("requests_total", "Requests answered.", ("cluster", "verb", "code"))
+        self._seconds = metrics.histogram(
+            "request_duration_seconds",
+            "Time to the last byte, long-running requests aside.",
+            ("cluster", "verb"),
+        )
+        self._series: dict[tuple[str, str, int], tuple[Callable[[], None], Callable[[float], None]]] = {}
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        request.audit_id = audit_id = request.headers.get("audit-id") or self._new_id()
+        request.defer(functools.partial(self._finished, request, time.monotonic()))
+        try:
+            if request.malformed is not None:
+                raise request.malformed
+            response = await call_next(request)
+        except (Exception, asyncio.CancelledError) as error:
+            response = answer_for(error, request)
+        response.headers.fields["audit-id"] = audit_id
+        if response.status < 300 and not (isinstance(response.body, bytes) and response.tunnel is None):
+            self._streaming(request, response)
+        return response
+
+    def _new_id(self) -> str:
+        """A version 4 UUID, at a quarter of the cost of `uuid4`. It need not be secret."""
+        digits = self._random.randbytes(16).hex()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+
+    def _streaming(self, request: Request, response: Response) -> None:
+        info = _info(request)
+        if info.long_running:
+            watch = info.verb == "watch"
+            request.incoming.endless = watch
+            request.incoming.patient = not watch  # such as a log in a pager
+            if self._audit is not None:
+                self._audit.record(request, response.status)
+
+    def _finished(self, request: Request, began: float) -> None:
+        seconds = time.monotonic() - began
+        incoming, info = request.incoming, _info(request)
+        incoming.status = incoming.status or CLIENT_LEFT
+        key = (request.cluster, info.verb if info.verb in _VERBS else "other", incoming.status)
+        series = self._series.get(key)
+        if series is None:
+            series = self._series[key] = (
+                self._requests.labels(*key).inc,
+                self._seconds.labels(*key[:2]).observe,
+            )
+        series[0]()
+        if not info.long_running:
+            series[1](seconds)
+        for record in self._recorders:
+            record(request, seconds)
+        if self._audit is not None:
+            self._audit.record(request)
+
+
+def _info(request: Request) -> RequestInfo:
+    """Makes sure that `request.info` can be read from here on, even if the path means nothing."""
+    try:
+        return request.info
+    except StatusError:
+        request.path = "/"
+        return request.info
