@@ -1,1 +1,10 @@
-"""Reads and watches from memory."""
+"""Answers reads and watches from informers, with the API server's own bytes.
+
+`stage` decides, from what `reads` makes of a request. `views` owns one `view` per kind and encoding, which
+joins an informer to a `store`, its `watchers` and the `barriers` that `writes` raises.
+"""
+
+from kubefront.cache.follower import Follower
+from kubefront.cache.stage import Cache
+
+__all__ = ["Cache", "Follower"]

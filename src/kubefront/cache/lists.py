@@ -1,0 +1,112 @@
+"""Answers to GET and LIST, joined from stored bytes and sent piece by piece."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+from kubefront.cache.codecs import Codec, ListMeta
+from kubefront.cache.formats import accepts_gzip
+from kubefront.cache.pages import encode_token
+from kubefront.cache.reads import Read
+from kubefront.cache.selection import Entry, Selection
+from kubefront.cache.store import Store
+from kubefront.kube.exchange import Request, Response
+from kubefront.runtime.pacer import Pacer
+from kubefront.wire.body import Body
+from kubefront.wire.headers import Headers
+
+CHUNK_BYTES = 256 << 10
+# The API server's own threshold and level.
+GZIP_FROM_BYTES = 128 << 10
+GZIP_LEVEL = 1
+_SCAN_STEP = 250
+
+
+def answer_get(request: Request, codec: Codec, entry: Entry) -> Response:
+    body = codec.whole(entry.data) + codec.terminator
+    return _respond(request, codec, [body], len(body))
+
+
+async def answer_list(request: Request, codec: Codec, store: Store, read: Read) -> Response:
+    version = read.version if read.exact and read.version else store.version
+    selection, limit = read.selection, read.limit
+    entries = await matching(store.candidates(selection, version, read.start), selection, limit)
+    list_meta = ListMeta(version)
+    if 0 < limit < len(entries):
+        token = encode_token(version, entries[limit - 1].key.removeprefix(selection.prefix))
+        list_meta = ListMeta(version, token, None if selection.filters else len(entries) - limit)
+        del entries[limit:]
+    items = [entry.data for entry in entries]
+    size = sum(map(len, items))
+    head, tail = codec.around_items(list_meta, size)
+    return _respond(request, codec, _list_chunks(head, items, codec.separator, tail), size)
+
+
+async def matching(candidates: list[Entry], selection: Selection, enough: int = 0) -> list[Entry]:
+    """The candidates that match. It may stop once it has more than `enough`."""
+    if not selection.filters:
+        return candidates
+    found: list[Entry] = []
+    pacer = Pacer()
+    # A long selector makes each match dearer.
+    step = max(1, _SCAN_STEP // (len(selection.labels) + len(selection.fields)))
+    for at in range(0, len(candidates), step):
+        found += filter(selection.matches, candidates[at : at + step])
+        if 0 < enough < len(found):
+            break
+        await pacer.breathe()
+    return found
+
+
+def batches(pieces: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Group pieces into chunks' worth."""
+    batch, size = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        size += len(piece)
+        if size >= CHUNK_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def hit_headers(media_type: str) -> Headers:
+    return Headers.of({"cache-control": "no-cache, private", "content-type": media_type})
+
+
+def _list_chunks(head: bytes, items: list[bytes], separator: bytes, tail: bytes) -> Iterator[bytes]:
+    # The head and tail are glued to their neighbours, so that each chunk is made by one join.
+    items = items or [b""]
+    items[0] = head + items[0]
+    items[-1] += tail
+    for number, batch in enumerate(batches(items)):
+        yield separator.join([b"", *batch] if number else batch)
+
+
+def _respond(request: Request, codec: Codec, chunks: Iterable[bytes], size: int) -> Response:
+    headers = hit_headers(codec.media_type)
+    body: Body
+    if size > GZIP_FROM_BYTES and accepts_gzip(request.headers.get("accept-encoding", "")):
+        headers.fields.update({"content-encoding": "gzip", "vary": "Accept-Encoding"})
+        body = _compressed(chunks)
+    elif size > CHUNK_BYTES:
+        body = _in_turns(chunks)
+    else:
+        body = b"".join(chunks)
+    return Response(200, headers, body)
+
+
+async def _in_turns(chunks: Iterable[bytes]) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk
+        # A client that reads as fast as this writes would otherwise never let the loop go.
+        await asyncio.sleep(0)
+
+
+async def _compressed(chunks: Iterable[bytes]) -> AsyncIterator[bytes]:
+    compressor = zlib.compressobj(GZIP_LEVEL, wbits=16 + zlib.MAX_WBITS)
+    for chunk in chunks:
+        if output := await asyncio.to_thread(compressor.compress, chunk):
+            yield output
+    yield compressor.flush()

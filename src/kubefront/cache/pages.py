@@ -1,0 +1,40 @@
+"""Continue tokens.
+
+They have the API server's own form: a version and the key to go on from. So a list that the cache began can
+be finished by another replica or by the API server, and the other way round.
+"""
+
+import base64
+import re
+
+import msgspec
+
+from kubefront.cache.misses import Miss, Reason
+
+_FORM = "meta.k8s.io/v1"
+_TEXT = re.compile(r"[A-Za-z0-9_-]{1,2048}")
+
+
+class _Token(msgspec.Struct, forbid_unknown_fields=True):
+    v: str
+    rv: int
+    start: str
+
+
+def encode_token(version: int, last_key: str) -> str:
+    """`last_key` is relative to the namespace in the request's path."""
+    token = msgspec.json.encode(_Token(_FORM, version, last_key + "\0"))
+    return base64.urlsafe_b64encode(token).decode().rstrip("=")
+
+
+def decode_token(text: str) -> tuple[int, str]:
+    """The list's version, and the least key of its next page. Raises Miss for any other form of token."""
+    if not _TEXT.fullmatch(text):
+        raise Miss(Reason.PAGE)
+    try:
+        token = msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=_Token)
+    except ValueError:
+        raise Miss(Reason.PAGE) from None
+    if token.v != _FORM or token.rv <= 0 or not {"", ".", ".."}.isdisjoint(token.start.split("/")):
+        raise Miss(Reason.PAGE)
+    return token.rv, token.start

@@ -1,0 +1,121 @@
+"""What a GET, LIST or WATCH asks for, if the cache can tell exactly.
+
+Whatever is unknown, odd or invalid raises Miss, so the API server stays the one that words every refusal.
+"""
+
+import re
+
+import msgspec
+
+from kubefront.cache.fields import selectable_fields
+from kubefront.cache.formats import Format, negotiate
+from kubefront.cache.misses import Miss, Reason
+from kubefront.cache.pages import decode_token
+from kubefront.cache.selection import Selection, key_of, select
+from kubefront.client.catalog import Resource
+from kubefront.kube.exchange import Request
+from kubefront.kube.info import is_true
+from kubefront.kube.query import Query
+
+_COMMON = frozenset({"resourceVersion", "timeout", "labelSelector", "fieldSelector"})
+_COLLECTION = _COMMON | {"watch", "limit", "timeoutSeconds", "allowWatchBookmarks", "resourceVersionMatch"}
+_PARAMETERS = {"get": _COMMON, "list": _COLLECTION | {"continue"}, "watch": _COLLECTION | {"sendInitialEvents"}}
+
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
+_DURATION = re.compile(r"(?:[0-9]{1,6}(?:\.[0-9]{1,9})?(?:h|ms|m|s)){0,4}")
+
+
+class Read(msgspec.Struct, gc=False):
+    format: Format
+    version: int | None  # None: the most recent. Zero: any.
+    selection: Selection = Selection()
+    # Lists
+    exact: bool = False  # As of `version`, not merely no older.
+    limit: int = 0
+    start: str = ""
+    # Watches
+    initial_events: bool = False
+    bookmarks: bool = False
+    timeout: int = 0
+
+
+def parse_read(request: Request, resource: Resource) -> Read:
+    info, query = request.info, request.query
+    _check_form(request, resource)
+    accept = request.headers.fields.get("accept", "")
+    chosen = negotiate(accept, listing=info.verb == "list", custom=resource.custom)
+    if chosen is None:
+        raise Miss(Reason.FORMAT)
+    read = Read(chosen, _number(query, "resourceVersion") if query.get("resourceVersion") else None)
+    if info.verb == "get":  # It ignores selectors.
+        return read
+    field_names = () if chosen.metadata_only else list(selectable_fields(resource.group, resource.name))
+    namespace = info.namespace
+    read.selection = select(namespace, resource.namespaced, info.label_selector, info.field_selector, field_names)
+    read.limit, read.timeout = _number(query, "limit"), _number(query, "timeoutSeconds")
+    if info.verb == "watch":
+        _read_watch_options(read, query)
+    else:
+        _read_list_options(read, query, key_of(namespace, ""))
+    return read
+
+
+def _check_form(request: Request, resource: Resource) -> None:
+    info, query = request.info, request.query
+    path = resource.path(info.namespace)
+    if info.verb == "get":
+        path = f"{path}/{info.name}"
+    timeout = query.get("timeout")
+    if (
+        request.method != "GET"
+        or request.upgrade
+        or request.path != path
+        or "%" in request.raw_path.replace("%3A", "")  # Names of roles have colons.
+        or not _PARAMETERS[info.verb].issuperset(query)
+        or (timeout and not _DURATION.fullmatch(timeout))
+        or (info.verb == "get" and resource.namespaced and not info.namespace)
+    ):
+        raise Miss(Reason.OPTIONS)
+
+
+def _read_list_options(read: Read, query: Query, prefix: str) -> None:
+    match, token = query.get("resourceVersionMatch"), query.get("continue")
+    if token:
+        if match or read.version or read.selection.key:
+            raise Miss(Reason.PAGE)
+        read.version, start = decode_token(token)
+        read.start, read.exact = prefix + start, True
+    elif not match:
+        # A rule from before resourceVersionMatch: a limit makes the version exact.
+        read.exact = bool(read.version and read.limit)
+    elif match == "Exact" and read.version:
+        read.exact = True
+    elif match != "NotOlderThan" or read.version is None:
+        raise Miss(Reason.OPTIONS)
+    if read.version == 0:
+        read.limit = 0
+    # Servers differ in what a token's key is relative to when a field selector names the namespace.
+    if (token or read.limit) and read.selection.prefix != prefix and not read.selection.key:
+        raise Miss(Reason.PAGE)
+
+
+def _read_watch_options(read: Read, query: Query) -> None:
+    match = query.get("resourceVersionMatch")
+    read.bookmarks = is_true(query.get("allowWatchBookmarks"))
+    if "sendInitialEvents" not in query:
+        read.initial_events = not read.version
+        usable = not match
+    else:
+        read.initial_events = is_true(query.get("sendInitialEvents"))
+        usable = match == "NotOlderThan" and bool(read.initial_events or read.version)
+    if not usable:
+        raise Miss(Reason.OPTIONS)
+
+
+def _number(query: Query, name: str) -> int:
+    text = query.get(name, "0")
+    if text == "0":
+        return 0
+    if not _NUMBER.fullmatch(text):
+        raise Miss(Reason.OPTIONS)
+    return int(text)

@@ -1,0 +1,114 @@
+"""The cache's metrics and its part of the status page."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import prometheus_client
+
+from kubefront.cache.misses import Reason
+from kubefront.cache.view import View
+from kubefront.runtime.metrics import Metrics
+
+# Kinds come from discovery, but CRDs may come and go without end.
+MAX_KINDS = 500
+OTHER = "other"
+
+_GAUGES = {
+    "objects": ("cache_objects", "Objects held."),
+    "bytes": ("cache_bytes", "Estimated memory held, which cache.maxBytes bounds."),
+    "watchers": ("cache_watchers", "Watches being served from memory."),
+    "lagSeconds": ("cache_lag_seconds", "How long the informer is known to have been behind."),
+}
+
+
+def name_of(group: str, resource: str) -> str:
+    return f"{resource}.{group}" if group else resource
+
+
+class Report:
+    def __init__(self, cluster: str, metrics: Metrics) -> None:
+        self._cluster = cluster
+        by_kind = ("cluster", "resource")
+        self._hit_metric = metrics.counter("cache_hits_total", "Reads answered from memory.", by_kind)
+        self._miss_metric = metrics.counter("cache_misses_total", "Reads sent upstream.", (*by_kind, "reason"))
+        self._overruns = metrics.counter(
+            "cache_slow_watchers_total", "Watches closed for falling too far behind.", ("cluster",)
+        )
+        self._gauges = {key: metrics.gauge(*text, (*by_kind, "format")) for key, text in _GAUGES.items()}
+        self._published: set[tuple[str, str]] = set()
+        self._kinds: set[str] = set()
+        self._counters: dict[tuple[str, Reason | None], prometheus_client.Counter] = {}
+        self._counts: Counter[tuple[str, Reason | None]] = Counter()
+
+    def count(self, kind: str, reason: Reason | None) -> None:
+        """A miss, or with no reason a hit."""
+        key = kind, reason
+        counter = self._counters.get(key)
+        if counter is None:
+            if kind != OTHER and kind not in self._kinds and len(self._kinds) >= MAX_KINDS:
+                self.count(OTHER, reason)
+                return
+            self._kinds.add(kind)
+            if reason is None:
+                counter = self._hit_metric.labels(self._cluster, kind)
+            else:
+                counter = self._miss_metric.labels(self._cluster, kind, reason.name.lower())
+            self._counters[key] = counter
+        counter.inc()
+        self._counts[key] += 1
+
+    def count_overrun(self) -> None:
+        self._overruns.labels(self._cluster).inc()
+
+    def publish(self, views: Iterable[View]) -> None:
+        groups: dict[tuple[str, str], list[View]] = {}
+        for view in views:
+            groups.setdefault((_kind(view), str(view.format)), []).append(view)
+        for labels, group in groups.items():
+            for key, value in _measure(group).items():
+                self._gauges[key].labels(self._cluster, *labels).set(value)
+        for labels in self._published - groups.keys():
+            for gauge in self._gauges.values():
+                with contextlib.suppress(KeyError):  # Across a reload, two caches share the gauges.
+                    gauge.remove(self._cluster, *labels)
+        self._published = set(groups)
+
+    def kinds(self, views: Iterable[View]) -> list[dict[str, Any]]:
+        """A row for each kind that is held."""
+        groups: dict[str, list[View]] = {}
+        for view in views:
+            groups.setdefault(_kind(view), []).append(view)
+        return [
+            {
+                "resource": kind,
+                "formats": sorted({str(view.format) for view in group}),
+                "live": all(view.informer.live for view in group),
+                **_measure(group),
+                "hits": self._counts[kind, None],
+                "misses": sum(self._counts[kind, reason] for reason in Reason),
+            }
+            for kind, group in sorted(groups.items())
+        ]
+
+
+def _kind(view: View) -> str:
+    return name_of(view.resource.group, view.resource.name)
+
+
+def _measure(views: list[View]) -> dict[str, float]:
+    return {
+        "objects": sum(len(view.store.entries) for view in views if view.store),
+        "bytes": sum(view.size for view in views),
+        "watchers": sum(len(view.watchers) for view in views),
+        "lagSeconds": round(max(map(_lag, views)), 3),
+    }
+
+
+def _lag(view: View) -> float:
+    """Since the informer was cut off, or since the oldest write that it has not seen."""
+    now = time.monotonic()
+    since = now if view.informer.live else view.informer.broken_since
+    return now - min([since, *(barrier.raised for barrier in view.open_barriers()[:1])])

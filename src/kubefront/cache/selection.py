@@ -1,0 +1,89 @@
+"""A stored object, and which stored objects a request asks for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from kubefront.cache.misses import Miss, Reason
+from kubefront.kube.selectors import Requirement, SelectorError, parse_fields, parse_labels
+
+# Where a condition finds the two values that are part of the key, beside indexes into `Entry.fields`.
+_NAME, _NAMESPACE = -1, -2
+
+
+class Entry(msgspec.Struct, gc=False, eq=False):
+    """One version of one object. It never changes, so a list of entries is a snapshot."""
+
+    key: str
+    data: bytes  # As it stands in a list. Only a codec looks inside.
+    labels: Mapping[str, str]
+    fields: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.key}>"
+
+
+def key_of(namespace: str, name: str) -> str:
+    """The key is the end of the object's key in etcd, so sorting by it gives the API server's order."""
+    return f"{namespace}/{name}" if namespace else name
+
+
+class Condition(NamedTuple):
+    at: int
+    value: str
+    equal: bool
+
+
+class Selection(NamedTuple):
+    """A namespace and two selectors. Equal selections share the work of matching watch events."""
+
+    prefix: str = ""  # Of the keys: a namespace and a slash, or nothing.
+    labels: tuple[Requirement, ...] = ()
+    fields: tuple[Condition, ...] = ()
+    key: str = ""  # Set if no other object can match.
+
+    @property
+    def filters(self) -> bool:
+        """Whether it asks for less than all that is under its prefix."""
+        return bool(self.labels or self.fields)
+
+    def matches(self, entry: Entry) -> bool:
+        for requirement in self.labels:
+            if not requirement.matches(entry.labels):
+                return False
+        for at, value, equal in self.fields:
+            found = entry.fields[at] if at >= 0 else entry.key.rpartition("/")[2 if at == _NAME else 0]
+            if (found == value) != equal:
+                return False
+        return entry.key.startswith(self.prefix)
+
+    def required_values(self, at: int) -> Iterator[str]:
+        return (condition.value for condition in self.fields if condition.equal and condition.at == at)
+
+
+def select(
+    namespace: str, namespaced: bool, label_text: str, field_text: str, field_names: Sequence[str]
+) -> Selection:
+    """Raises Miss for a selector that is malformed, or that names a field which the cache does not hold."""
+    try:
+        labels = parse_labels(label_text).requirements if label_text else ()
+        requirements = parse_fields(field_text).requirements if field_text else ()
+    except SelectorError:
+        raise Miss(Reason.SELECTOR) from None
+    fields = []
+    for requirement in requirements:
+        if requirement.key == "metadata.name":
+            at = _NAME
+        elif requirement.key == "metadata.namespace" and namespaced:
+            at = _NAMESPACE
+        elif requirement.key in field_names:
+            at = field_names.index(requirement.key)
+        else:
+            raise Miss(Reason.SELECTOR)
+        fields.append(Condition(at, min(requirement.values), requirement.operator == "in"))
+    required = {at: value for at, value, equal in fields if equal}
+    namespace = namespace or required.get(_NAMESPACE, "")
+    single = _NAME in required and (namespace or not namespaced)
+    key = key_of(namespace, required[_NAME]) if single else ""
+    return Selection(key_of(namespace, ""), labels, tuple(fields), key)

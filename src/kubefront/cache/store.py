@@ -1,0 +1,168 @@
+"""The objects of one collection from one list onwards, with indexes and their recent changes."""
+
+from bisect import bisect_left
+from collections import OrderedDict, deque
+from collections.abc import Collection, Iterator
+from operator import attrgetter
+from typing import NamedTuple
+
+from kubefront.cache.selection import Entry, Selection
+
+# What an object costs beside its bytes: its entry, key, labels and places in the indexes.
+ENTRY_OVERHEAD = 700
+MAX_CHANGES = 5000
+MIN_HISTORY_BYTES = 4 << 20
+MAX_DELETED_UIDS = 5000
+# An index's answer is sorted in one go. Past this size a scan, which can pause, is kinder to the loop.
+MAX_INDEXED_ANSWER = 5000
+
+# No label can have this key, so nodes share the labels' index.
+_NODE = " node"
+_key = attrgetter("key")
+
+
+class Change(NamedTuple):
+    """`old` is None for a new object, and `new` for a deleted one. `data` is the event's object."""
+
+    version: int
+    old: Entry | None
+    new: Entry | None
+    data: bytes
+
+    @property
+    def size(self) -> int:
+        """What remembering it costs, beyond the objects that are stored anyway."""
+        return ENTRY_OVERHEAD + (len(self.old.data) if self.old else 0) + (0 if self.new else len(self.data))
+
+
+class Store:
+    """Is at `version`, and can tell what changed since any version from `oldest` on.
+
+    `node_field` says where in an entry's fields the node's name is, for kinds that have one.
+    """
+
+    def __init__(self, node_field: int | None = None) -> None:
+        self.version = 0
+        self.oldest = 0
+        self.node_field = node_field
+        self.entries: dict[str, Entry] = {}
+        self.deleted_uids: OrderedDict[str, None] = OrderedDict()
+        self._ordered: list[Entry] = []
+        self._index: dict[str, dict[str, set[str]]] = {}
+        self._history: deque[Change] = deque()
+        self._object_bytes = 0
+        self._history_bytes = 0
+
+    @property
+    def size(self) -> int:
+        """An estimate of the memory held."""
+        return self._object_bytes + self._history_bytes
+
+    def put(self, entry: Entry) -> Entry | None:
+        """Store an entry, and return the one that it replaces."""
+        old = self.entries.get(entry.key)
+        self.entries[entry.key] = entry
+        at = bisect_left(self._ordered, entry.key, key=_key)
+        if old is None:
+            self._ordered.insert(at, entry)
+        else:
+            self._ordered[at] = entry
+            self._forget(old)
+        self._object_bytes += len(entry.data) + ENTRY_OVERHEAD
+        for name, value in self._indexed(entry):
+            self._index.setdefault(name, {}).setdefault(value, set()).add(entry.key)
+        return old
+
+    def remove(self, key: str, uid: str) -> Entry | None:
+        self.deleted_uids[uid] = None
+        if len(self.deleted_uids) > MAX_DELETED_UIDS:
+            self.deleted_uids.popitem(last=False)
+        old = self.entries.pop(key, None)
+        if old is not None:
+            del self._ordered[bisect_left(self._ordered, key, key=_key)]
+            self._forget(old)
+        return old
+
+    def record(self, change: Change) -> None:
+        self.version = change.version
+        self._history.append(change)
+        self._history_bytes += change.size
+        self.trim_history(max(MIN_HISTORY_BYTES, self._object_bytes // 8))
+
+    def trim_history(self, max_bytes: int) -> None:
+        history = self._history
+        while history and (self._history_bytes > max_bytes or len(history) > MAX_CHANGES):
+            dropped = history.popleft()
+            self._history_bytes -= dropped.size
+            self.oldest = dropped.version
+
+    def changes_after(self, version: int) -> list[Change]:
+        """Oldest first. They are complete only if `version` is not below `oldest`."""
+        changes = []
+        for change in reversed(self._history):
+            if change.version <= version:
+                break
+            changes.append(change)
+        return changes[::-1]
+
+    def candidates(self, selection: Selection, version: int = 0, start: str = "") -> list[Entry]:
+        """A snapshot in key order that holds every match from the key `start` on, and only keys under the
+        selection's prefix. It shows the store as it was at `version`, if one is given.
+        """
+        low = max(selection.prefix, start)
+        found = self._narrowed(selection, low)
+        if not version or version >= self.version:
+            return found
+        before = {_changed_key(change): change.old for change in reversed(self.changes_after(version))}
+        found = [entry for entry in found if entry.key not in before]
+        found += (old for key, old in before.items() if old and key >= low and key.startswith(selection.prefix))
+        return sorted(found, key=_key)
+
+    def _narrowed(self, selection: Selection, low: str) -> list[Entry]:
+        prefix = selection.prefix
+        first = bisect_left(self._ordered, low, key=_key) if low else 0
+        # "0" is the character after "/".
+        end = bisect_left(self._ordered, prefix[:-1] + "0", key=_key) if prefix else len(self._ordered)
+        best, best_size = None, min(end - first, MAX_INDEXED_ANSWER)
+        for key_sets in self._index_choices(selection):
+            size = sum(map(len, key_sets))
+            if size < best_size:
+                best, best_size = key_sets, size
+        if best is None:
+            return self._ordered[first:end]
+        keys = sorted([key for keys in best for key in keys if key >= low and key.startswith(prefix)])
+        return [self.entries[key] for key in keys]
+
+    def _index_choices(self, selection: Selection) -> Iterator[Collection[Collection[str]]]:
+        """Each choice is some disjoint sets of keys, which together hold every match."""
+        if selection.key:
+            yield [[selection.key]] if selection.key in self.entries else []
+        for requirement in selection.labels:
+            by_value = self._index.get(requirement.key, {})
+            if requirement.operator == "in":
+                yield [by_value[value] for value in requirement.values if value in by_value]
+            elif requirement.operator in ("exists", "<", ">") and len(by_value) < MAX_INDEXED_ANSWER:
+                yield by_value.values()
+        if self.node_field is not None:
+            for node in selection.required_values(self.node_field):
+                yield [self._index.get(_NODE, {}).get(node, ())]
+
+    def _indexed(self, entry: Entry) -> Iterator[tuple[str, str]]:
+        yield from entry.labels.items()
+        if self.node_field is not None:
+            yield _NODE, entry.fields[self.node_field]
+
+    def _forget(self, entry: Entry) -> None:
+        self._object_bytes -= len(entry.data) + ENTRY_OVERHEAD
+        for name, value in self._indexed(entry):
+            by_value = self._index[name]
+            by_value[value].remove(entry.key)
+            if not by_value[value]:
+                del by_value[value]
+                if not by_value:
+                    del self._index[name]
+
+
+def _changed_key(change: Change) -> str:
+    entry = change.new or change.old
+    return entry.key if entry else ""

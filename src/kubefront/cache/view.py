@@ -1,0 +1,200 @@
+"""One collection in one encoding: its informer, and all that the cache keeps of it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from kubefront.cache.barriers import Barrier
+from kubefront.cache.codecs import Codec, JsonCodec, ProtobufCodec, Types
+from kubefront.cache.fields import NODE_NAME, FieldReader, selectable_fields
+from kubefront.cache.formats import Format
+from kubefront.cache.selection import Entry, key_of
+from kubefront.cache.store import Change, Store
+from kubefront.cache.watchers import Watcher, Watchers
+from kubefront.client.catalog import Resource
+from kubefront.client.cluster import Cluster
+from kubefront.client.informer import Informer, Item, Listing
+from kubefront.kube.status import StatusError
+from kubefront.kube.watch import DELETED
+from kubefront.runtime.tasks import Tasks
+
+T = TypeVar("T", bound=Hashable)
+
+MAX_BARRIERS = 1000
+_MAX_SHARED = 2048
+_METADATA_TYPES = Types("meta.k8s.io/v1", "PartialObjectMetadata", "PartialObjectMetadataList", False, True)
+
+
+class View:
+    """The informer's sink. `store` is None while it lists, and once the view is closed.
+
+    `on_resize` hears of every change of `size`, and may close the view.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        resource: Resource,
+        namespace: str,
+        format: Format,
+        on_resize: Callable[["View", int], None],
+    ) -> None:
+        self.resource = resource
+        self.namespace = namespace
+        self.format = format
+        self.store: Store | None = None
+        self.size = 0
+        self.followers = 0
+        self.closed = False
+        self.started = self.used = time.monotonic()
+        self._on_resize = on_resize
+        self._barriers: list[Barrier] = []
+        self._shared: dict[Any, Any] = {}
+        self._changed = asyncio.Event()
+        self._closing = asyncio.Event()
+
+        fields = {} if format.metadata_only else selectable_fields(resource.group, resource.name)
+        self._fields = FieldReader(fields, format.protobuf)
+        self._node_field = list(fields).index(NODE_NAME) if NODE_NAME in fields else None
+        self.codec = self._codec_for(f"{resource.kind}List")
+        self.watchers = Watchers(self.codec, self._node_field)
+        self.informer = Informer(
+            cluster,
+            resource.path(namespace),
+            self,
+            protobuf=format.protobuf,
+            metadata_only=format.metadata_only,
+            relist_when_cut=resource.custom,
+        )
+
+    async def run(self) -> None:
+        try:
+            async with Tasks() as tasks:
+                tasks.spawn(self.informer.run(), f"cache informer {self.informer.path}")
+                tasks.spawn(self.watchers.run(), f"cache watchers {self.informer.path}")
+                await self._closing.wait()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self._drop_store()
+        self._closing.set()
+        self.informer.tried.set()  # Nobody need wait for its list any more.
+
+    def end_watches(self, only: Watcher | None = None) -> None:
+        self.watchers.end(self.store.version if self.store else 0, only)
+
+    def trim_history(self) -> None:
+        if self.store is not None:
+            self.store.trim_history(0)
+            self._resize(self.store.size)
+
+    async def next_change(self) -> None:
+        """Wait until the store has changed, come or gone, or `announce` is called."""
+        await self._changed.wait()
+
+    def announce(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    # Writes made through the gateway
+
+    def hold(self, barrier: Barrier) -> None:
+        self._barriers.append(barrier)
+        if len(self.open_barriers()) > MAX_BARRIERS:
+            self.close()  # A new list is past them all.
+
+    def open_barriers(self) -> list[Barrier]:
+        """Those not passed, oldest first."""
+        if self._barriers and (store := self.store) is not None:
+            self._barriers = [barrier for barrier in self._barriers if not barrier.passed(store)]
+        return self._barriers
+
+    async def caught_up(self, namespace: str, name: str, patience: float) -> bool:
+        """Whether the store shows every write so far to these objects, by `patience` after the last."""
+        if not self._barriers:
+            return True
+        waiting = [barrier for barrier in self.open_barriers() if barrier.concerns(namespace, name)]
+        if not waiting:
+            return True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(waiting[0].raised + patience - time.monotonic()):
+                while (store := self.store) and (waiting := [b for b in waiting if not b.passed(store)]):
+                    await self.next_change()
+        return not waiting
+
+    # The informer's sink
+
+    async def replace(self, listing: Listing) -> None:
+        # What happened since the last event cannot be told from a list, so watches cannot go on.
+        self._drop_store()
+        began, store = time.monotonic(), Store(self._node_field)
+        try:
+            async for item in listing:
+                store.put(self._entry(item))
+                self._resize(store.size)
+                if self.closed:
+                    break
+            if self.closed:
+                await asyncio.Future()  # `run` is about to cancel this.
+            if self.format.metadata_only and listing.list_kind != _METADATA_TYPES.list_kind:
+                raise StatusError(406, "the server does not answer with metadata alone")
+            store.version = store.oldest = int(listing.version)
+        except BaseException:
+            self._resize(0)
+            raise
+        self.store, self.codec = store, self._codec_for(listing.list_kind)
+        self._barriers = [barrier for barrier in self._barriers if barrier.raised >= began]
+        self.announce()
+
+    def apply(self, event: str, item: Item) -> None:
+        if (store := self.store) is None:
+            return
+        entry, version = self._entry(item), int(item.meta.resource_version)
+        if event == DELETED:
+            change = Change(version, store.remove(entry.key, item.meta.uid), None, entry.data)
+        else:
+            change = Change(version, store.put(entry), entry, entry.data)
+        store.record(change)
+        self.watchers.publish(change)
+        self.announce()
+        self._resize(store.size)
+
+    def advance(self, version: str) -> None:
+        if self.store is not None:
+            self.store.version = max(self.store.version, int(version))
+            self.watchers.bookmark(self.store.version)
+            self.announce()
+
+    def _entry(self, item: Item) -> Entry:
+        share, meta = self._share, item.meta
+        labels = {share(name): share(value) for name, value in meta.labels.items()}
+        fields = share(tuple(map(share, self._fields.read(item.raw))))
+        return Entry(key_of(meta.namespace, meta.name), self.codec.stored(item.raw), labels, fields)
+
+    def _share(self, value: T) -> T:
+        """An equal value that is in memory already, if one was seen lately. Most labels and fields repeat."""
+        if len(self._shared) > _MAX_SHARED:
+            self._shared.clear()
+        shared: T = self._shared.setdefault(value, value)
+        return shared
+
+    def _codec_for(self, list_kind: str) -> Codec:
+        resource = self.resource
+        types = Types(resource.api_version, resource.kind, list_kind, resource.custom)
+        codec = ProtobufCodec if self.format.protobuf else JsonCodec
+        return codec(_METADATA_TYPES if self.format.metadata_only else types)
+
+    def _drop_store(self) -> None:
+        self.end_watches()
+        self.store = None
+        self._resize(0)
+        self.announce()
+
+    def _resize(self, size: int) -> None:
+        size = 0 if self.closed else size
+        growth, self.size = size - self.size, size
+        self._on_resize(self, growth)

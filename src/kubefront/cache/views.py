@@ -1,0 +1,179 @@
+"""Which views exist. They start on first use, and stop when idle, outdated, stuck or too large."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from kubefront.cache.formats import Format
+from kubefront.cache.misses import Miss, Reason
+from kubefront.cache.view import View
+from kubefront.client.catalog import Resource
+from kubefront.client.cluster import Cluster
+from kubefront.config import CacheConfig
+from kubefront.kube.status import StatusError
+from kubefront.runtime.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+MAX_VIEWS = 2000
+IDLE_SECONDS = 600.0
+# How long a kind that did not fit is left alone.
+TOO_LARGE_SECONDS = 600.0
+# Watchers sit out a short outage of the informer. After this they are better off upstream.
+CUT_OFF_SECONDS = 5.0
+# A write that has not shown by now may never: see `Barrier`. A new list is past it.
+STUCK_SECONDS = 30.0
+
+_Kind = tuple[str, str]  # The group and the resource.
+_Variant = tuple[str, str, Format]  # The version, the namespace and the format.
+
+
+class Views:
+    def __init__(self, config: CacheConfig, cluster: Cluster) -> None:
+        self.running = asyncio.Event()
+        self.size = 0
+        self._cluster = cluster
+        self._names = config.resources
+        self._any_kind = "*" in config.resources
+        self._named = {_kind_of(name) for name in config.resources}
+        self._namespaces = frozenset(config.namespaces)
+        self._max_bytes = config.max_bytes
+        self._views: dict[_Kind, dict[_Variant, View]] = {}
+        self._too_large: dict[tuple[_Kind, _Variant], float] = {}
+        self._tasks = Tasks()
+
+    def __iter__(self) -> Iterator[View]:
+        return iter([view for views in self._views.values() for view in views.values() if not view.closed])
+
+    def wants(self, group: str, resource: str) -> bool:
+        """Whether the configuration asks for this kind."""
+        kind = group, resource
+        return kind in self._named or (self._any_kind and kind != ("", "secrets"))
+
+    def scope(self, resource: Resource, namespace: str) -> str:
+        """The namespace of the view that would hold these objects. Raises Miss if none may."""
+        if resource.extension:
+            raise Miss(Reason.EXTENSION)
+        if "watch" not in resource.verbs or "list" not in resource.verbs:
+            raise Miss(Reason.KIND)
+        if not self._namespaces or not resource.namespaced:
+            return ""
+        if namespace not in self._namespaces:
+            raise Miss(Reason.NAMESPACE)
+        return namespace
+
+    def of_kind(self, group: str, resource: str) -> list[View]:
+        """In all versions and formats."""
+        views = self._views.get((group, resource))
+        return [view for view in views.values() if not view.closed] if views else []
+
+    def find(self, resource: Resource, scope: str, format: Format) -> View | None:
+        """The view, if it runs. Raises Miss if it did not fit."""
+        kind, variant = (resource.group, resource.name), (resource.version, scope, format)
+        views = self._views.get(kind)
+        view = views.get(variant) if views else None
+        if view is not None and not view.closed:
+            return view
+        if (kind, variant) in self._too_large:
+            raise Miss(Reason.TOO_LARGE)
+        return None
+
+    def start(self, resource: Resource, scope: str, format: Format) -> View:
+        """For a view that `find` did not find. Raises Miss if it cannot be started."""
+        current = self._cluster.catalog.get(resource.group, resource.version, resource.name)
+        if not self.running.is_set() or current != resource:
+            raise Miss(Reason.NOT_READY)
+        if len(self._tasks) >= MAX_VIEWS:
+            raise Miss(Reason.TOO_LARGE)
+        view = View(self._cluster, resource, scope, format, self._resized)
+        kind, variant = _place(view)
+        self._views.setdefault(kind, {})[variant] = view
+        self._tasks.spawn(view.run(), f"cache of {view.informer.path}")
+        return view
+
+    async def run(self, after_sweep: Callable[[], None]) -> None:
+        unsubscribe = self._cluster.catalog.subscribe(self._close_outdated)
+        try:
+            async with self._tasks:
+                self._tasks.spawn(self._resolve_names(), "cache names")
+                self.running.set()
+                try:
+                    while True:
+                        await asyncio.sleep(1)
+                        self.sweep(time.monotonic())
+                        after_sweep()
+                finally:
+                    self.running.clear()
+        finally:
+            unsubscribe()
+            for view in self:
+                view.close()
+            self._views.clear()
+
+    def sweep(self, now: float) -> None:
+        for view in self:
+            if view.watchers or view.followers or (view.resource.group, view.resource.name) in self._named:
+                view.used = now
+            barriers = view.open_barriers()
+            if not view.informer.live and now - view.informer.broken_since > CUT_OFF_SECONDS:
+                view.end_watches()
+            stuck = view.informer.live and barriers and now - barriers[0].raised > STUCK_SECONDS
+            if stuck or now - view.used > IDLE_SECONDS:
+                view.close()
+        running = list(self)
+        self._views = {}
+        for view in running:
+            kind, variant = _place(view)
+            self._views.setdefault(kind, {})[variant] = view
+        self._too_large = {place: until for place, until in self._too_large.items() if until > now}
+
+    def _close_outdated(self) -> None:
+        for view in self:
+            known = view.resource
+            if self._cluster.catalog.get(known.group, known.version, known.name) != known:
+                view.close()
+
+    def _resized(self, view: View, growth: int) -> None:
+        self.size += growth
+        if growth <= 0 or self.size <= self._max_bytes:
+            return
+        for other in self:
+            other.trim_history()
+        if self.size > self._max_bytes:
+            log.warning(
+                "%s (%s) in cluster %s does not fit in cache.maxBytes (%d), so it is forwarded",
+                view.informer.path,
+                view.format,
+                self._cluster.name,
+                self._max_bytes,
+            )
+            self._too_large[_place(view)] = time.monotonic() + TOO_LARGE_SECONDS
+            view.close()
+
+    async def _resolve_names(self) -> None:
+        """Accept names as kubectl does, such as `deploy`, and say which ones name nothing."""
+        catalog = self._cluster.catalog
+        while not any(catalog):
+            await asyncio.sleep(0.2)
+        for name in self._names:
+            if name == "*":
+                continue
+            try:
+                resource = await catalog.find(name)
+            except StatusError:
+                continue
+            if resource is not None:
+                self._named.add((resource.group, resource.name))
+            else:
+                log.warning("cache.resources names %s, which cluster %s does not serve", name, self._cluster.name)
+
+
+def _kind_of(name: str) -> _Kind:
+    resource, _, group = name.partition(".")
+    return group, resource
+
+
+def _place(view: View) -> tuple[_Kind, _Variant]:
+    resource = view.resource
+    return (resource.group, resource.name), (resource.version, view.namespace, view.format)

@@ -1,0 +1,176 @@
+"""Read-your-writes: turns each write that passes through into a barrier on the views that it touches.
+
+The barrier is up before the client sees the answer. Most answers name the version to wait for. For the rest
+the server is asked what became of the objects, unless the informer gets there first.
+"""
+
+import contextlib
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import msgspec
+
+from kubefront.cache.barriers import Barrier
+from kubefront.cache.view import View
+from kubefront.cache.views import Views
+from kubefront.client.cluster import Cluster
+from kubefront.client.workqueue import WorkQueue
+from kubefront.kube import protobuf as pb
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.info import RequestInfo
+from kubefront.kube.meta import read_meta
+from kubefront.kube.selectors import FieldSelector, Requirement
+from kubefront.kube.status import StatusError
+from kubefront.kube.watch import read_page
+from kubefront.wire.errors import NotSent
+
+WRITE_VERBS = frozenset({"create", "update", "patch", "delete", "deletecollection"})
+
+# The informer's head start, which saves most questions.
+ASK_AFTER_SECONDS = 0.02
+MAX_ITEMS = 500
+MAX_PARSED_BYTES = 8 << 20
+
+# Resources whose writes change another resource.
+_CHANGES = {
+    ("", "bindings"): [("", "pods")],
+    ("", "events"): [("", "events"), ("events.k8s.io", "events")],
+    ("events.k8s.io", "events"): [("", "events"), ("events.k8s.io", "events")],
+}
+_AS_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+
+
+class _Details(msgspec.Struct):
+    uid: str = ""
+
+
+class _Typed(msgspec.Struct, rename="camel"):
+    api_version: str = ""
+    kind: str = ""
+
+
+class _Status(msgspec.Struct):
+    details: _Details = msgspec.field(default_factory=_Details)
+
+
+class _Question(NamedTuple):
+    """What became of the objects behind a barrier."""
+
+    barrier: Barrier
+    views: tuple[View, ...]
+    label_selector: str
+
+    def __str__(self) -> str:
+        return f"checking a write to {self.views[0].resource.path(self.barrier.namespace)}"
+
+
+class Writes:
+    def __init__(self, views: Views, cluster: Cluster) -> None:
+        self._views = views
+        self._cluster = cluster
+        self._questions: WorkQueue[_Question] = WorkQueue("cache", max_delay=5, max_keys=10_000)
+
+    async def run(self) -> None:
+        await self._questions.run(self._ask, workers=4)
+
+    async def track(self, request: Request, call_next: Handler) -> Response:
+        info = request.info
+        if _changes_nothing(request):
+            return await call_next(request)
+        if self._touched(info):
+            request.headers.pop("accept-encoding")  # The answer is read here.
+        try:
+            response = await call_next(request)
+            # Asked again, since a view may have begun to list in the meantime.
+            if 200 <= response.status < 300 and self._touched(info):
+                self._raise(info, _barrier_from(info, response, await response.read()))
+            elif response.status >= 500:
+                self._raise(info, _unknown(info))
+        except NotSent:
+            raise
+        except BaseException:
+            self._raise(info, _unknown(info))  # It may have been carried out all the same.
+            raise
+        return response
+
+    def _touched(self, info: RequestInfo) -> list[View]:
+        kind = info.group, info.resource
+        views = [view for changed in _CHANGES.get(kind, (kind,)) for view in self._views.of_kind(*changed)]
+        return [view for view in views if not view.namespace or info.namespace in ("", view.namespace)]
+
+    def _raise(self, info: RequestInfo, barrier: Barrier) -> None:
+        views = self._touched(info)
+        for view in views:
+            view.hold(barrier)
+        if views and (barrier.version is None or barrier.uids):
+            question = _Question(barrier, tuple(views), info.label_selector)
+            self._questions.add_after(question, ASK_AFTER_SECONDS)
+
+    async def _ask(self, question: _Question) -> None:
+        barrier = question.barrier
+        views = [view for view in question.views if not view.closed and barrier in view.open_barriers()]
+        if not views:
+            return
+        query = {"limit": str(MAX_ITEMS if barrier.uids else 1), "labelSelector": question.label_selector}
+        if barrier.name:
+            by_name = Requirement("metadata.name", "in", frozenset({barrier.name}))
+            query["fieldSelector"] = str(FieldSelector((by_name,)))
+        target = f"{views[0].resource.path(barrier.namespace)}?{urlencode(query)}"
+        response = await self._cluster.send("GET", target, {"accept": _AS_METADATA})
+        body = await response.read()
+        if response.status != 200:
+            raise StatusError.from_answer(response.status, body)
+        page = read_page(body, protobuf=False)
+        survivors = [read_meta(bytes(item), protobuf=False) for item in page.items]
+        barrier.revision = int(page.version)
+        if survivors and (barrier.name or barrier.uids):
+            barrier.version = max(barrier.version or 0, *(int(meta.resource_version) for meta in survivors))
+            barrier.uids -= {meta.uid for meta in survivors}
+        for view in views:
+            view.announce()
+
+
+def _changes_nothing(request: Request) -> bool:
+    info = request.info
+    # A DELETE with a body ignores the dryRun in its query.
+    dry_run = request.method != "DELETE" and "dryRun" in request.query
+    return dry_run or info.long_running or info.subresource == "token" or request.explaining
+
+
+def _unknown(info: RequestInfo) -> Barrier:
+    # A Namespace counts as its own namespace in a request, but not in a store.
+    return Barrier("" if (info.group, info.resource) == ("", "namespaces") else info.namespace, info.name)
+
+
+def _barrier_from(info: RequestInfo, response: Response, body: bytes) -> Barrier:
+    """The barrier for a write that succeeded. An answer that cannot be read leaves its effects unknown."""
+    barrier = _unknown(info)
+    if len(body) > MAX_PARSED_BYTES or "content-encoding" in response.headers:
+        return barrier
+    protobuf = body.startswith(pb.MAGIC)
+    with contextlib.suppress(ValueError):
+        typed = pb.unwrap(body) if protobuf else msgspec.json.decode(body, type=_Typed)
+        if (typed.api_version, typed.kind) == ("v1", "Status"):
+            if info.verb == "delete" and (uid := _deleted_uid(body, protobuf)):
+                barrier.version, barrier.uids = 0, {uid}
+        elif typed.kind == "Table":
+            pass  # It does not show whether the object is being deleted.
+        elif info.verb == "deletecollection":
+            items = read_page(body, protobuf).items
+            if len(items) <= MAX_ITEMS:
+                barrier.uids = {read_meta(bytes(item), protobuf).uid for item in items}
+                barrier.version = 0
+        else:
+            meta = read_meta(body, protobuf)
+            barrier.version = int(meta.resource_version)
+            barrier.name = barrier.name or meta.name
+            # The write that removes the last finalizer deletes the object, yet answers with its old version.
+            if meta.deleting or info.verb == "delete":
+                barrier.uids = {meta.uid}
+    return barrier
+
+
+def _deleted_uid(status: bytes, protobuf: bool) -> str:
+    if protobuf:
+        return pb.text(pb.message(pb.unwrap(status).raw, 5), 6)
+    return msgspec.json.decode(status, type=_Status).details.uid
