@@ -36,5 +36,12 @@ class Barrier:
         return _overlap(self.namespace, namespace) and _overlap(self.name, name)
 
 
+def merged(barriers: list[Barrier]) -> list[Barrier]:
+    """Fewer barriers that hold back no less: one stands for all that only wait for a version."""
+    versions = [barrier.version for barrier in barriers if barrier.version is not None and not barrier.uids]
+    others = [barrier for barrier in barriers if barrier.version is None or barrier.uids]
+    return [*others, Barrier("", "", max(versions))] if versions else others
+
+
 def _overlap(one: str, other: str) -> bool:
     return not one or not other or one == other

@@ -112,7 +112,7 @@ class JsonCodec(Codec):
 
 
 class ProtobufCodec(Codec):
-    """Field 2 is both an item of a list and the object in an envelope, so objects are stored as that field."""
+    """Field 2 is both an item of a list and the object in an envelope, so that is the stored form."""
 
     protobuf = True
     media_type = pb.MEDIA_TYPE
@@ -142,7 +142,9 @@ class ProtobufCodec(Codec):
     def _placeholder(self, version: int, annotations: dict[str, str]) -> bytes:
         metadata = pb.encode_field(meta.RESOURCE_VERSION, str(version))
         for name, value in annotations.items():
-            metadata += pb.encode_field(meta.ANNOTATIONS, pb.encode_field(1, name) + pb.encode_field(2, value))
+            metadata += pb.encode_field(
+                meta.ANNOTATIONS, pb.encode_field(1, name) + pb.encode_field(2, value)
+            )
         return self.whole(self.stored(pb.encode_field(1, metadata)))
 
 

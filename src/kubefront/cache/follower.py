@@ -70,7 +70,7 @@ class Follower:
                 await self._follow_store(view, view.store)
 
     async def _follow_store(self, view: View, store: Store) -> None:
-        """Returns when the store is replaced, or no longer remembers all changes since the last one passed on."""
+        """Returns when the store is replaced, or has forgotten a change that was not yet passed on."""
         version = store.version
         await self._sink.replace(_items(view, store.candidates(self._selection)))
         self.synced.set()

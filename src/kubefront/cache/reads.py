@@ -19,7 +19,11 @@ from kubefront.kube.query import Query
 
 _COMMON = frozenset({"resourceVersion", "timeout", "labelSelector", "fieldSelector"})
 _COLLECTION = _COMMON | {"watch", "limit", "timeoutSeconds", "allowWatchBookmarks", "resourceVersionMatch"}
-_PARAMETERS = {"get": _COMMON, "list": _COLLECTION | {"continue"}, "watch": _COLLECTION | {"sendInitialEvents"}}
+_PARAMETERS = {
+    "get": _COMMON,
+    "list": _COLLECTION | {"continue"},
+    "watch": _COLLECTION | {"sendInitialEvents"},
+}
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _DURATION = re.compile(r"(?:[0-9]{1,6}(?:\.[0-9]{1,9})?(?:h|ms|m|s)){0,4}")
@@ -51,7 +55,9 @@ def parse_read(request: Request, resource: Resource) -> Read:
         return read
     field_names = () if chosen.metadata_only else list(selectable_fields(resource.group, resource.name))
     namespace = info.namespace
-    read.selection = select(namespace, resource.namespaced, info.label_selector, info.field_selector, field_names)
+    read.selection = select(
+        namespace, resource.namespaced, info.label_selector, info.field_selector, field_names
+    )
     read.limit, read.timeout = _number(query, "limit"), _number(query, "timeoutSeconds")
     if info.verb == "watch":
         _read_watch_options(read, query)

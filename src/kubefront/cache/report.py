@@ -33,7 +33,9 @@ class Report:
         self._cluster = cluster
         by_kind = ("cluster", "resource")
         self._hit_metric = metrics.counter("cache_hits_total", "Reads answered from memory.", by_kind)
-        self._miss_metric = metrics.counter("cache_misses_total", "Reads sent upstream.", (*by_kind, "reason"))
+        self._miss_metric = metrics.counter(
+            "cache_misses_total", "Reads sent upstream.", (*by_kind, "reason")
+        )
         self._overruns = metrics.counter(
             "cache_slow_watchers_total", "Watches closed for falling too far behind.", ("cluster",)
         )
@@ -111,4 +113,4 @@ def _lag(view: View) -> float:
     """Since the informer was cut off, or since the oldest write that it has not seen."""
     now = time.monotonic()
     since = now if view.informer.live else view.informer.broken_since
-    return now - min([since, *(barrier.raised for barrier in view.open_barriers()[:1])])
+    return now - min(since, view.behind_since(now))

@@ -36,7 +36,7 @@ WRITE_SECONDS = 0.1
 
 
 class Cache:
-    """A stage that answers from memory what it can. `reviews` is None where all callers act as the gateway."""
+    """The stage that answers from memory. `reviews` is None where all callers act as the gateway."""
 
     def __init__(
         self, config: CacheConfig, cluster: Cluster, reviews: AccessReviews | None, metrics: Metrics

@@ -115,7 +115,9 @@ class Store:
             return found
         before = {_changed_key(change): change.old for change in reversed(self.changes_after(version))}
         found = [entry for entry in found if entry.key not in before]
-        found += (old for key, old in before.items() if old and key >= low and key.startswith(selection.prefix))
+        found += (
+            old for key, old in before.items() if old and key >= low and key.startswith(selection.prefix)
+        )
         return sorted(found, key=_key)
 
     def _narrowed(self, selection: Selection, low: str) -> list[Entry]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from kubefront.cache.barriers import Barrier
+from kubefront.cache.barriers import Barrier, merged
 from kubefront.cache.codecs import Codec, JsonCodec, ProtobufCodec, Types
 from kubefront.cache.fields import NODE_NAME, FieldReader, selectable_fields
 from kubefront.cache.formats import Format
@@ -105,23 +105,28 @@ class View:
     def hold(self, barrier: Barrier) -> None:
         self._barriers.append(barrier)
         if len(self.open_barriers()) > MAX_BARRIERS:
+            self._barriers = merged(self._barriers)
+        if len(self._barriers) > MAX_BARRIERS:
             self.close()  # A new list is past them all.
 
     def open_barriers(self) -> list[Barrier]:
-        """Those not passed, oldest first."""
         if self._barriers and (store := self.store) is not None:
             self._barriers = [barrier for barrier in self._barriers if not barrier.passed(store)]
         return self._barriers
 
+    def behind_since(self, now: float) -> float:
+        """When the oldest write was made that the store has not seen, or else `now`."""
+        return min((barrier.raised for barrier in self.open_barriers()), default=now)
+
     async def caught_up(self, namespace: str, name: str, patience: float) -> bool:
-        """Whether the store shows every write so far to these objects, by `patience` after the last."""
+        """Whether the store shows every write so far to these objects, by `patience` after the oldest."""
         if not self._barriers:
             return True
         waiting = [barrier for barrier in self.open_barriers() if barrier.concerns(namespace, name)]
         if not waiting:
             return True
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(waiting[0].raised + patience - time.monotonic()):
+            async with asyncio.timeout(min(b.raised for b in waiting) + patience - time.monotonic()):
                 while (store := self.store) and (waiting := [b for b in waiting if not b.passed(store)]):
                     await self.next_change()
         return not waiting

@@ -115,10 +115,9 @@ class Views:
         for view in self:
             if view.watchers or view.followers or (view.resource.group, view.resource.name) in self._named:
                 view.used = now
-            barriers = view.open_barriers()
             if not view.informer.live and now - view.informer.broken_since > CUT_OFF_SECONDS:
                 view.end_watches()
-            stuck = view.informer.live and barriers and now - barriers[0].raised > STUCK_SECONDS
+            stuck = view.informer.live and now - view.behind_since(now) > STUCK_SECONDS
             if stuck or now - view.used > IDLE_SECONDS:
                 view.close()
         running = list(self)
@@ -154,19 +153,21 @@ class Views:
     async def _resolve_names(self) -> None:
         """Accept names as kubectl does, such as `deploy`, and say which ones name nothing."""
         catalog = self._cluster.catalog
-        while not any(catalog):
-            await asyncio.sleep(0.2)
         for name in self._names:
             if name == "*":
                 continue
-            try:
-                resource = await catalog.find(name)
-            except StatusError:
-                continue
+            while True:
+                try:
+                    resource = await catalog.find(name)
+                    break
+                except StatusError:  # Discovery cannot be read yet, which others report.
+                    await asyncio.sleep(5)
             if resource is not None:
                 self._named.add((resource.group, resource.name))
             else:
-                log.warning("cache.resources names %s, which cluster %s does not serve", name, self._cluster.name)
+                log.warning(
+                    "cache.resources names %s, which cluster %s does not serve", name, self._cluster.name
+                )
 
 
 def _kind_of(name: str) -> _Kind:

@@ -72,13 +72,13 @@ class Watcher:
         self.ended = True
         self.wake()
 
-    async def take(self) -> list[bytes]:
-        """Wait for frames. None come once the watch has ended."""
+    async def take(self) -> Iterator[bytes] | None:
+        """Wait for frames. None: the watch has ended."""
         while not self._frames and not self.ended:
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
         frames, self._frames, self._backlog = self._frames, [], 0
-        return frames
+        return iter(frames) if frames else None
 
 
 class Watchers:
@@ -122,7 +122,9 @@ class Watchers:
                     self._push(watchers, frames[kind], change.version)
 
     def bookmark(self, version: int) -> None:
-        self._push({watcher for watcher in self._all if watcher.bookmarks}, self._codec.bookmark(version), version)
+        self._push(
+            {watcher for watcher in self._all if watcher.bookmarks}, self._codec.bookmark(version), version
+        )
 
     def end(self, version: int, only: Watcher | None = None) -> None:
         """End every watch, or one. A last bookmark tells a client how far it has got."""

@@ -17,7 +17,11 @@ DEFAULT_SECONDS = 1800
 
 
 async def stream_watch(
-    view: View, store: Store, read: Read, allowed: Callable[[], Awaitable[bool]], on_overrun: Callable[[], None]
+    view: View,
+    store: Store,
+    read: Read,
+    allowed: Callable[[], Awaitable[bool]],
+    on_overrun: Callable[[], None],
 ) -> AsyncIterator[bytes]:
     """Yields whole events for as long as `allowed` says that the caller may see them.
 
@@ -34,19 +38,18 @@ async def stream_watch(
     seconds = read.timeout or DEFAULT_SECONDS * random.uniform(1, 2)
     timer = asyncio.get_running_loop().call_later(min(seconds, 1e7), view.end_watches, watcher)
     try:
+        frames: Iterator[bytes] | None
         frames = _past(view, read, await matching(entries, read.selection), changes, after)
         del store, entries, changes  # A watch lasts long, and must not keep old objects alive.
-        while True:
+        while frames is not None:
             for number, batch in enumerate(batches(frames)):
                 if number:
                     await asyncio.sleep(0)
                 if not await allowed():
                     return
                 yield b"".join(batch)
-            taken = await watcher.take()
-            if not taken:
-                return
-            frames = iter(taken)
+                batch.clear()
+            frames = await watcher.take()
     finally:
         timer.cancel()
         view.watchers.remove(watcher)
@@ -54,7 +57,9 @@ async def stream_watch(
             on_overrun()
 
 
-def _past(view: View, read: Read, entries: list[Entry], changes: list[Change], version: int) -> Iterator[bytes]:
+def _past(
+    view: View, read: Read, entries: list[Entry], changes: list[Change], version: int
+) -> Iterator[bytes]:
     for entry in entries:
         yield view.codec.event(ADDED, entry.data)
     if read.initial_events and read.bookmarks:

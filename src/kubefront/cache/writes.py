@@ -108,7 +108,7 @@ class Writes:
 
     async def _ask(self, question: _Question) -> None:
         barrier = question.barrier
-        views = [view for view in question.views if not view.closed and barrier in view.open_barriers()]
+        views = [view for view in question.views if _waits_for(view, barrier)]
         if not views:
             return
         query = {"limit": str(MAX_ITEMS if barrier.uids else 1), "labelSelector": question.label_selector}
@@ -128,6 +128,12 @@ class Writes:
             barrier.uids -= {meta.uid for meta in survivors}
         for view in views:
             view.announce()
+
+
+def _waits_for(view: View, barrier: Barrier) -> bool:
+    # A view whose list has failed will begin another, which is past the write.
+    will_list = view.store is None and view.informer.error is not None
+    return not view.closed and not will_list and barrier in view.open_barriers()
 
 
 def _changes_nothing(request: Request) -> bool:
