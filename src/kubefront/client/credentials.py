@@ -116,16 +116,17 @@ class ContextCredentials(Credentials):
 class KubeconfigCredentials(ContextCredentials):
     """Also follows the kubeconfig itself, which login tools rewrite with a new token."""
 
-    def __init__(self, kubeconfig: Kubeconfig, context: str | None = None) -> None:
+    def __init__(self, kubeconfig: Kubeconfig, context: str | None = None, server: str = "") -> None:
         self._name = context or kubeconfig.current_context
+        self._server_override = server
         self._paths = kubeconfig.paths
         self._stamps = kubeconfig.stamps
-        super().__init__(kubeconfig.context(self._name))
+        super().__init__(kubeconfig.context(self._name, server))
 
     def _read(self, rejected: bool) -> Material:
         if file_stamps(self._paths) != self._stamps:
             kubeconfig = Kubeconfig(self._paths)
-            context = kubeconfig.context(self._name)
+            context = kubeconfig.context(self._name, self._server_override)
             if context.server != self.server:
                 # Requests still go to the old address, which must not see the new server's credential.
                 raise ConfigError(f"{context.source}: its server changed, which takes a reload or a restart")
@@ -135,11 +136,11 @@ class KubeconfigCredentials(ContextCredentials):
         return super()._read(rejected)
 
 
-def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
-    """The login in a kubeconfig, or without one, the pod's service account."""
+def load_credentials(kubeconfig: Path | None, context: str | None = None, server: str = "") -> Credentials:
+    """The login in a kubeconfig, or without one, the pod's. `server` replaces the kubeconfig's own."""
     if kubeconfig is None:
         return ContextCredentials(_in_cluster())
-    return KubeconfigCredentials(Kubeconfig.load(kubeconfig), context)
+    return KubeconfigCredentials(Kubeconfig.load(kubeconfig), context, server)
 
 
 def default_credentials(kubeconfig: Path | None = None, context: str | None = None) -> Credentials:

@@ -90,7 +90,7 @@ class Extension(_Entry):
 
 
 class ClusterEntry(_Entry):
-    server: _HeaderText
+    server: _HeaderText = ""
     certificate_authority: _File | None = None
     certificate_authority_data: _Data | None = None
     insecure_skip_tls_verify: bool = False
@@ -248,8 +248,8 @@ class Kubeconfig:
     def contexts(self) -> list[str]:
         return list(self._entries["context"])
 
-    def context(self, name: str | None = None) -> Context:
-        """The named context, or the current one. Raises ConfigError."""
+    def context(self, name: str | None = None, server: str = "") -> Context:
+        """The named context, or the current one. `server` replaces the entry's. Raises ConfigError."""
         name = name or self.current_context
         if not name:
             names = ", ".join(self.contexts[:10]) or "it has none"
@@ -258,6 +258,10 @@ class Kubeconfig:
         found = self._entries["context"][name]
         source = f"{found.path}:{found.node.line}: context {name}"
         cluster = self._entry("cluster", entry.cluster, ClusterEntry, source)
+        if server:
+            cluster = cluster.model_copy(update={"server": server})
+        if not cluster.server:
+            raise ConfigError(f"{source}: the cluster {entry.cluster} has no server")
         user = self._entry("user", entry.user, UserEntry, source) if entry.user else UserEntry()
         return Context(cluster, user, entry.namespace, source)
 
