@@ -1,0 +1,116 @@
+import asyncio
+import threading
+import time
+
+import pytest
+
+from kubefront.authn import token_review, tokens
+from tests.authn.issuer import whoami
+from tests.support import eventually
+
+ANN = {"authenticated": True, "user": {"username": "ann"}}
+
+
+def answer(status):
+    return lambda call: call.respond(201, {"status": status})
+
+
+@pytest.fixture
+def gateway(run_gateway, upstream):
+    return run_gateway({"servers": [upstream.url]}, listen={"trustedProxies": ["127.0.0.1"]})
+
+
+async def test_concurrent_callers_share_one_review(gateway, upstream):
+    release = threading.Event()
+    upstream.on("tokenreviews", lambda call: release.wait(60) and answer(ANN)(call))
+    async with gateway.async_client(token="shared", http2=True) as client:
+        calls = asyncio.gather(*(client.get("/version") for _ in range(20)))
+        await client.get("/livez")
+        release.set()
+        assert {response.status_code for response in await calls} == {200}
+    assert len(upstream.seen("tokenreviews")) == 1
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {},
+        {"authenticated": False, "user": {"username": "admin"}},
+        {"authenticated": True},
+        {"authenticated": True, "user": {"groups": ["system:masters"]}},
+        {"authenticated": True, "user": {"username": "admin "}},
+        {"authenticated": True, "user": {"username": "ann", "groups": ["a\nsystem:masters"]}},
+    ],
+)
+def test_a_review_that_names_no_usable_user_is_401_and_nothing_is_forwarded(gateway, upstream, status):
+    upstream.on("tokenreviews", answer(status))
+    assert whoami(gateway.client(token="token")) == 401
+    assert not upstream.seen("selfsubjectreviews")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        lambda call: call.fail(500, call.body.decode()),
+        lambda call: call.fail(403),
+        lambda call: call.fail(401),
+        lambda call: call.respond(201, b"<html>"),
+        answer({"authenticated": "yes"}),
+    ],
+)
+def test_a_failed_review_is_503_and_is_not_remembered(plane, namespace, gateway, upstream, caplog, failure):
+    token = plane.token(namespace, "robot")
+    client = gateway.client(token=token)
+    upstream.on("tokenreviews", failure)
+    response = client.get("/version")
+    assert response.status_code == 503
+    assert token not in response.text + caplog.text
+    upstream.clear()
+    assert client.get("/version").status_code == 200
+
+
+def test_a_revoked_token_stops_working(plane, namespace, gateway, monkeypatch):
+    monkeypatch.setattr(tokens, "GOOD_SECONDS", 0.2)
+    client = gateway.client(token=plane.token(namespace, "robot"))
+    assert whoami(client)["username"] == f"system:serviceaccount:{namespace}:robot"
+    plane.request("DELETE", f"/api/v1/namespaces/{namespace}/serviceaccounts/robot")
+    eventually(lambda: whoami(client) == 401, interval=0.2)
+
+
+def test_junk_from_one_source_floods_nothing_and_locks_nobody_out(
+    plane, namespace, gateway, upstream, monkeypatch
+):
+    monkeypatch.setattr(tokens, "GOOD_SECONDS", 0)  # Even a good token is reviewed on every request.
+    monkeypatch.setattr(token_review, "JUNK_PER_SECOND", 0)
+    client, known = gateway.client(None), plane.token(namespace, "known")
+    assert whoami(client, known, headers={"X-Forwarded-For": "2001:db8::1"}) != 401
+    codes = [whoami(client, f"junk-{n}", headers={"X-Forwarded-For": f"2001:db8::{n}"}) for n in range(100)]
+    assert codes == [401] * token_review.JUNK_BURST + [429] * (100 - token_review.JUNK_BURST)
+    assert len(upstream.seen("tokenreviews")) == 1 + token_review.JUNK_BURST
+    assert whoami(client, known, headers={"X-Forwarded-For": "2001:db8::1"})["username"].endswith(":known")
+    assert whoami(client, plane.token(namespace, "new"))["username"].endswith(":new")
+
+
+async def test_many_new_good_tokens_from_one_source_all_get_in(gateway, upstream):
+    upstream.on("tokenreviews", lambda call: time.sleep(0.01) or answer(ANN)(call))
+    upstream.on("/version", lambda call: call.respond(200, {}))
+    async with gateway.async_client(None, http2=True) as client:
+        calls = (client.get("/version", headers={"Authorization": f"Bearer good-{n}"}) for n in range(60))
+        assert {response.status_code for response in await asyncio.gather(*calls)} == {200}
+
+
+def test_audiences_are_asked_for_and_checked(plane, namespace, run_gateway, upstream):
+    review = {"tokenReview": {"audiences": ["gateway"]}}
+    client = run_gateway({"servers": [upstream.url]}, authentication=review).client(None)
+    assert whoami(client, plane.token(namespace, "robot")) == 401
+    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/robot/token"
+    meant = plane.request("POST", path, {"spec": {"audiences": ["gateway"]}})["status"]["token"]
+    assert whoami(client, meant)["username"].endswith(":robot")
+    upstream.on("tokenreviews", answer(ANN))
+    assert whoami(client, "from a webhook that ignores audiences".replace(" ", "-")) == 401
+
+
+def test_with_reviews_off_the_cluster_is_not_asked(plane, namespace, run_gateway, upstream):
+    gateway = run_gateway({"servers": [upstream.url]}, authentication={"tokenReview": {"enabled": False}})
+    assert whoami(gateway.client(token=plane.token(namespace, "robot"))) == 401
+    assert not upstream.seen("tokenreviews")

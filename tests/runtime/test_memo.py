@@ -1,0 +1,103 @@
+import asyncio
+
+import pytest
+
+from kubefront.runtime import budget, memo
+from kubefront.runtime.budget import Budget
+from kubefront.runtime.memo import Memo
+
+
+class Clock:
+    now = 0.0
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    for module in (memo, budget):
+        monkeypatch.setattr(module, "monotonic", lambda: clock.now)
+    return clock
+
+
+class Load:
+    """A load that ends when the test says so."""
+
+    def __init__(self):
+        self.calls = 0
+        self.started = asyncio.Event()
+        self.result = asyncio.get_running_loop().create_future()
+
+    async def __call__(self):
+        self.calls += 1
+        self.started.set()
+        return await self.result
+
+    async def callers(self, cache, count):
+        tasks = [asyncio.create_task(cache.get("key", self)) for _ in range(count)]
+        await self.started.wait()
+        return tasks
+
+
+async def test_concurrent_callers_share_a_load_that_outlives_the_first_of_them():
+    cache, load = Memo(10), Load()
+    first, *others = await load.callers(cache, 5)
+    first.cancel()
+    await asyncio.wait([first])
+    load.result.set_result((False, 60))
+    assert await asyncio.gather(*others) == [False] * 4
+    assert await cache.get("key", load) is False
+    assert load.calls == 1
+
+
+async def test_the_last_caller_to_leave_ends_the_load():
+    load = Load()
+    (caller,) = await load.callers(Memo(10), 1)
+    caller.cancel()
+    await asyncio.wait([caller])
+    assert load.result.cancelled()
+
+
+async def test_a_failure_reaches_all_callers_and_is_not_remembered():
+    cache, load = Memo(10), Load()
+    callers = await load.callers(cache, 2)
+    load.result.set_exception(OSError())
+    assert [type(e) for e in await asyncio.gather(*callers, return_exceptions=True)] == [OSError] * 2
+    again = Load()
+    again.result.set_result(("value", 60))
+    assert await cache.get("key", again) == "value"
+
+
+async def test_a_lifetime_counts_from_the_start_of_the_load(clock):
+    cache, load = Memo(10), Load()
+    (caller,) = await load.callers(cache, 1)
+    clock.now = 8
+    load.result.set_result(("value", 10))
+    assert await caller == cache.peek("key") == "value"
+    clock.now = 10
+    assert cache.peek("key") is None
+
+
+async def test_a_load_that_began_before_a_clear_is_not_remembered():
+    cache, load = Memo(10), Load()
+    (caller,) = await load.callers(cache, 1)
+    cache.clear()
+    load.result.set_result(("old", 60))
+    assert await caller == "old"
+    assert cache.peek("key") is None
+
+
+def test_the_oldest_entries_make_room():
+    cache = Memo(3)
+    for number in range(10):
+        cache.put(number, str(number), 60)
+    assert [cache.peek(number) for number in (6, 7, 8, 9)] == [None, "7", "8", "9"]
+    assert len(cache) == 3
+
+
+def test_a_budget_refills_at_its_rate_up_to_its_burst(clock):
+    limit = Budget(rate=2, burst=3)
+    assert [limit.take() for _ in range(4)] == [True, True, True, False]
+    clock.now = 0.5
+    assert [limit.take() for _ in range(2)] == [True, False]
+    clock.now = 1000
+    assert sum(limit.take() for _ in range(10)) == 3
