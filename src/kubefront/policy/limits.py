@@ -15,6 +15,7 @@ from kubefront.runtime.metrics import Metrics
 # For each limit. Past it, the caller who was admitted longest ago starts again with a full burst.
 MAX_CALLERS = 50_000
 
+_HOME_WORKSPACE = "authentication.kcp.io/cluster-name"
 _Key = str | tuple[str, str]
 
 
@@ -84,9 +85,9 @@ class Limits:
         self._clock = clock
 
     async def __call__(self, request: Request, call_next: Handler) -> Response:
-        info = request.info
+        info, cluster = request.info, request.workspace or request.cluster
         for limit in self._limits:
-            if limit.matcher.matches(request.caller, info, request.cluster):
+            if limit.matcher.matches(request.caller, info, cluster):
                 break
         else:
             request.note("limits", "no limit matches")
@@ -116,7 +117,10 @@ class Limits:
 
 def _caller_key(request: Request) -> _Key:
     """The name, not the whole identity: each new token of one account has other extras."""
-    name = request.caller.name
+    caller = request.caller
+    name = caller.name
+    if _HOME_WORKSPACE in caller.extra:  # a kcp workspace's own issuer may hand out any name
+        return name, ",".join(caller.extra[_HOME_WORKSPACE])
     if not name.startswith(SYSTEM_PREFIX):
         return name
     # Each cluster has service accounts of its own, and only an address tells anonymous callers apart.
