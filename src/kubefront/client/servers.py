@@ -15,6 +15,7 @@ MAX_SERVERS = 64
 # A server's watch cache begins when the server does, and it answers 410 to a watch from before that. Clients
 # get a bookmark each minute, so after this long they all hold versions that it knows.
 WARM_UP = 90.0
+_SHORTEST_RESTART = 0.5  # a shorter outage was one failed connection
 
 
 class Health(enum.StrEnum):
@@ -49,7 +50,8 @@ class Server:
         self.health = Health.UNKNOWN
         self.healthy = True
         self.reason = ""
-        self.back_at = -math.inf  # when it last answered again after being down
+        self.marked_at = -math.inf
+        self.back_at = -math.inf  # when it last answered again after a restart
         self.may_read_readyz = True
         self.probes = Recheck()
         # Reads that wait for this server's answer and could go elsewhere if it fell silent.
@@ -94,8 +96,10 @@ class ServerPool:
         if health is was:
             return
         server.health, server.healthy = health, health is Health.READY
-        if was is Health.DOWN:
-            server.back_at = time.monotonic()
+        now = time.monotonic()
+        if was is Health.DOWN and now - server.marked_at > _SHORTEST_RESTART:
+            server.back_at = now
+        server.marked_at = now
         if health is not Health.READY:
             log.warning("cluster %s: server %s is %s: %s", self._cluster, server.url, health, reason)
         elif was is not Health.UNKNOWN:

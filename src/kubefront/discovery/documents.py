@@ -29,7 +29,7 @@ def choose_form(accept: str, aggregated: bool) -> str | None:
             return None
         choices.append((-weight, media_type.count("*"), len(choices), media_type, options))
     for *_, media_type, options in sorted(choices):
-        if media_type not in (JSON, "application/*", "*/*") or "profile" in options or "pretty" in options:
+        if media_type not in (JSON, "application/*", "*/*") or "pretty" in options:
             return None
         if "as" not in options:
             return LEGACY

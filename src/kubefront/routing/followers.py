@@ -1,5 +1,6 @@
 """Watches the objects that announce a change of servers or of discovery."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 ENDPOINT_SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
+_IDENTITY = "apiserver.kubernetes.io/identity=kube-apiserver"
 
 
 class Followers:
@@ -22,14 +24,11 @@ class Followers:
         self._cluster = cluster
         self._changed = changed
         self._slices = Mirror(_read_slice, self._slice_changed)
-        crds = Informer(cluster, CRDS, Mirror(_read_crd, self._crd_changed), metadata_only=True)
-        services = Informer(cluster, API_SERVICES, Mirror(_read_api_service, self._api_service_changed))
-        leases = Informer(
-            cluster,
-            LEASES,
-            Mirror(_read_holder, lambda *_: changed()),
-            label_selector="apiserver.kubernetes.io/identity=kube-apiserver",
-        )
+        # Without the right to watch these, the periodic refresh serves.
+        follow = functools.partial(Informer, cluster, optional=True)
+        crds = follow(CRDS, Mirror(_read_crd, self._crd_changed), metadata_only=True)
+        services = follow(API_SERVICES, Mirror(_read_api_service, self._api_service_changed))
+        leases = follow(LEASES, Mirror(_read_holder, lambda *_: changed()), label_selector=_IDENTITY)
         self.informers = [crds, services, leases]
         if follow_endpoints:
             selector = "kubernetes.io/service-name=kubernetes"
