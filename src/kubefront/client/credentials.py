@@ -19,7 +19,7 @@ from kubefront.client.login import Credentials as Credentials
 from kubefront.client.login import Login as Login
 from kubefront.client.login import Material
 from kubefront.client.plugin import Issued, run_plugin
-from kubefront.config import ConfigError
+from kubefront.config import ConfigError, FrontProxyConfig
 from kubefront.config.files import read_text
 from kubefront.wire.client import Origin
 
@@ -51,6 +51,21 @@ class FileCredentials(Credentials):
         return Material(ca, cert, key, self._server_name, self._insecure)
 
 
+class FrontProxyCredentials(Credentials):
+    """The front-proxy certificate, shown to the servers that a cluster's own login trusts."""
+
+    def __init__(self, cluster: Credentials, config: FrontProxyConfig) -> None:
+        super().__init__(str(config.cert_file))
+        self.server, self.proxy_url = cluster.server, cluster.proxy_url
+        self._cluster = cluster
+        self._config = config
+        self._adopt(self._read(rejected=False))
+
+    def _read(self, rejected: bool) -> Material:
+        cert, key = _pem(self._config.cert_file), _pem(self._config.key_file)
+        return replace(self._cluster.read_trust(), cert=cert, key=key)
+
+
 class ContextCredentials(Credentials):
     """The login of a kubeconfig's context. Its plugin first runs when a login is first needed."""
 
@@ -68,6 +83,11 @@ class ContextCredentials(Credentials):
         material = self._from_files()
         if not self._uses_plugin():
             self._adopt(material)
+
+    def read_trust(self) -> Material:
+        cluster = self._context.cluster
+        ca = _pem(cluster.certificate_authority or cluster.certificate_authority_data)
+        return Material(ca, None, None, cluster.tls_server_name, cluster.insecure_skip_tls_verify)
 
     def _read(self, rejected: bool) -> Material:
         material = self._from_files()
@@ -95,17 +115,15 @@ class ContextCredentials(Credentials):
         return self.server.lower().startswith("https:")
 
     def _from_files(self) -> Material:
-        cluster, user = self._context.cluster, self._context.user
+        user = self._context.user
         if not self._is_https():
             # kubectl, too, sends no credential in clear text.
             return Material(None, None, None, as_headers=_as_headers(user))
         try:
-            return Material(
-                ca=_pem(cluster.certificate_authority or cluster.certificate_authority_data),
+            return replace(
+                self.read_trust(),
                 cert=_pem(user.client_certificate or user.client_certificate_data),
                 key=_pem(user.client_key or user.client_key_data) if user.has_certificate else None,
-                server_name=cluster.tls_server_name,
-                insecure=cluster.insecure_skip_tls_verify,
                 authorization=_authorization(user),
                 as_headers=_as_headers(user),
             )

@@ -9,7 +9,7 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import time
 
 from kubefront.config import ConfigError
@@ -96,6 +96,10 @@ class Credentials(ABC):
         if login is self._current:
             self._was_rejected = True
             self._check_at = self._good_until = 0.0
+
+    def read_trust(self) -> Material:
+        """How the server is verified, with no way to log in. Blocking, but it runs no plugin."""
+        return replace(self._read(rejected=False), cert=None, key=None, authorization=None, as_headers=())
 
     @abstractmethod
     def _read(self, rejected: bool) -> Material:
