@@ -94,6 +94,7 @@ class Kcp:
 
     async def route(self, request: Request, call_next: Handler) -> Response:
         """Leaves in `request.path` the API path within the workspace."""
+        request.cluster = "kcp"  # a metric label, so not the workspace
         try:
             if not request.path.startswith(("/clusters/", "/services/")):
                 _add_service_account_cluster(request)
