@@ -173,8 +173,9 @@ async def _download(package: Package, staging: Path, progress: Progress | None) 
         record = max(records, key=lambda record: record.build_number)
         size = record.size or 0
         # These are Go programs, so their declared dependencies (a kubelet, among others) are left out.
+        reporter = Reporter()  # type: ignore[abstract]  # the other callbacks default to doing nothing
         await rattler.install(
-            [record], staging / "prefix", staging / "packages", show_progress=False, reporter=Reporter()
+            [record], staging / "prefix", staging / "packages", show_progress=False, reporter=reporter
         )
     except ControlPlaneError:
         raise

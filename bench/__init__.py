@@ -1,0 +1,1 @@
+"""Benchmarks that compare kubefront with its peers in one run. Each module with a `run` is an area."""
