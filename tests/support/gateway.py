@@ -209,7 +209,9 @@ class GatewayProcess(GatewayUnderTest):
 def _least_privileged(clusters):
     if any(cluster.get("identity") == "self" for cluster in clusters):
         return "admin"
-    return "kubefront-reader" if any("cache" in cluster for cluster in clusters) else "kubefront"
+    return (
+        "kubefront-reader" if any({"cache", "scopes"} & set(cluster) for cluster in clusters) else "kubefront"
+    )
 
 
 def _merge(base, changes):

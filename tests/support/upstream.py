@@ -138,6 +138,11 @@ class FaultyUpstream:
         self.cut()
         assert not self._listener.errors, f"a scripted handler failed: {self._listener.errors}"
 
+    @property
+    def open(self):
+        """How many connections are open now."""
+        return len(self._listener.connections)
+
     def on(self, pattern, handler, *, times=None):
         """Let `handler(call)` answer where the regex is found in `METHOD target`. The newest script wins."""
         with self._lock:
