@@ -112,7 +112,7 @@ class Guard:
             raise StatusError(405, "the server does not allow this method on the requested resource")
         response = await cluster.send("GET", _object_path(info), {"accept": _METADATA_ONLY})
         body = await response.read(MAX_OBJECT_BYTES)
-        if response.status == 404:
+        if response.status in (400, 404):  # 400: no object can have that name
             return None
         if response.status == 200 and (meta := metadata(body)):
             return meta

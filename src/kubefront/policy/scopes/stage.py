@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 MAX_REMEMBERED_QUERIES = 512
 MAX_REMEMBERED_QUERY_LENGTH = 1024
-SURVEY_SECONDS = 5.0
+SURVEY_SECONDS = 15.0
 
 _Way = tuple[Callable[[Guard], Awaitable[Response]], str]
 _DRY_RUN = "a dry run shows the resulting labels"
@@ -92,7 +92,7 @@ class Scopes:
             for name in sorted(unknown - self._unknown):
                 log.warning("a scope names %s, which cluster %s does not serve", name, cluster.name)
             self._unknown = unknown
-            await asyncio.sleep(SURVEY_SECONDS)
+            await asyncio.sleep(SURVEY_SECONDS if served else SURVEY_SECONDS / 30)
 
     def describe(self) -> dict[str, Any]:
         return {"scopes": len(self._scopes), "unknownResources": sorted(self._unknown)}
