@@ -128,7 +128,7 @@ class Chain:
     def _cluster(self, config: ClusterConfig) -> _Behind:
         http, metrics, embedding = self._shared.http, self._shared.metrics, self._shared.embedding
         authentication = self.config.authentication_for(config)
-        # Credentials follow their own files. They are read anew to check them, and to see if the server moved.
+        # Credentials follow their own files. Reading them anew checks them, and finds a moved server.
         credentials = embedding.credentials.get(config.name) or load_credentials(
             config.kubeconfig, config.context
         )

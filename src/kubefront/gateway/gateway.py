@@ -73,7 +73,7 @@ class Gateway:
         await self._stack.aclose()
 
     async def reload(self) -> bool:
-        """Read the files again. Open streams go on. If a file is bad, log why, change nothing and return False."""
+        """Read the files again. Open streams go on. A bad file is logged, changes nothing and gives False."""
         async with self._reloading:
             try:
                 chain = await asyncio.to_thread(self._load, self._generations.chain)

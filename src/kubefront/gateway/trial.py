@@ -49,6 +49,7 @@ def _described(request: Request) -> str:
 
 async def _outcome(response: Response, notes: list[tuple[str, str]]) -> str:
     if response.status >= 400:
-        return f"refused with {response.status}: {StatusError.from_answer(response.status, await response.read())}"
+        error = StatusError.from_answer(response.status, await response.read())
+        return f"refused with {error.code}: {error}"
     response.close()
     return "the upstream's" if any(stage == "forward" for stage, _ in notes) else "the gateway's own"

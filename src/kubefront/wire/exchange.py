@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 class Connection(Protocol):
     """What a listener needs of its connections."""
 
+    transport: asyncio.Transport
+
     def sweep(self, now: float) -> None:
         """Enforce the time limits."""
 

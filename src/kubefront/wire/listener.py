@@ -13,7 +13,7 @@ from typing import Self
 
 import aiofastnet
 
-from kubefront.wire.exchange import Site
+from kubefront.wire.exchange import Connection, Site
 from kubefront.wire.http1.server import Http1Server
 from kubefront.wire.http2.server import Http2Server
 from kubefront.wire.limits import Limits
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 _BACKLOG = 4096
 _ACCEPTS_PER_TURN = 16  # a handshake costs a millisecond, and requests must get their turn
 _READ_BUFFER = 64 << 10
-_CLOSE_SECONDS = 5.0
 _DRAIN_TICK = 0.05
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
@@ -160,14 +159,21 @@ class Listener:
             sock,
             ssl=self.tls,
             ssl_handshake_timeout=self._site.limits.handshake,
-            ssl_shutdown_timeout=_CLOSE_SECONDS,
+            ssl_shutdown_timeout=self._site.limits.write_pause,
             ssl_incoming_bio_size=_READ_BUFFER,
         )
 
     async def _sweep(self) -> None:
+        lingering: set[Connection] = set()
         while True:
             await asyncio.sleep(self._site.limits.sweep)
             self._site.date = formatdate(usegmt=True)
             now = time.monotonic()
+            before, lingering = lingering, set()
             for connection in list(self._site.connections):
-                connection.sweep(now)
+                if not connection.transport.is_closing():
+                    connection.sweep(now)
+                elif connection in before:  # all is sent, and the client has not answered our TLS close
+                    connection.abort()
+                elif not connection.transport.get_write_buffer_size():
+                    lingering.add(connection)

@@ -29,7 +29,7 @@ class Http1Server(Http1Protocol):
         super().__init__()
         self.parser = httptools.HttpRequestParser(self)
         self.draining = False
-        self.after_upgrade = b""
+        self.after_upgrade: bytes | None = None
         self._site = site
         self._peer = peer
         self._target = b""
@@ -76,6 +76,9 @@ class Http1Server(Http1Protocol):
 
     def data_received(self, data: bytes) -> None:
         if not self._parsing:
+            if self.after_upgrade is not None:  # an eager client, whose upgrade is not yet answered
+                self.after_upgrade += data
+                self.stop_reading()
             return
         try:
             rest = self.parse(data)
@@ -84,10 +87,6 @@ class Http1Server(Http1Protocol):
             return
         if rest is not None:
             self._parsing, self.after_upgrade = False, rest
-            if rest:
-                self.stop_reading()
-            else:  # go on reading, to notice a client that leaves before the answer
-                self.transport.set_protocol(_BeforeUpgrade(self))
         elif self.unparsed and not self._head_since and self.inflow is None:
             self._head_since = time.monotonic()
 
@@ -200,20 +199,6 @@ class Http1Server(Http1Protocol):
         return list(self._queue)
 
 
-class _BeforeUpgrade(asyncio.Protocol):
-    """Keeps what an eager client sends before its upgrade is answered."""
-
-    def __init__(self, server: Http1Server) -> None:
-        self._server = server
-
-    def data_received(self, data: bytes) -> None:
-        self._server.after_upgrade += data
-        self._server.stop_reading()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._server.connection_lost(exc)
-
-
 def _target(raw: bytes) -> str:
     target = raw.decode() if raw.isascii() else printable_target(raw.decode("utf-8", "surrogateescape"))
     if target[:1] != "/" and target.lower().startswith(("http://", "https://")):
@@ -276,6 +261,6 @@ class _Exchange(Exchange):
     async def switch(self, fields: dict[str, str], tunnel: Tunnel) -> None:
         self.connection.write(encode_head(_STATUS_LINES[101], fields))
         try:
-            await tunnel.join(self.connection.transport, self.connection.after_upgrade)
+            await tunnel.join(self.connection.transport, self.connection.after_upgrade or b"")
         finally:
             self.sent = tunnel.received

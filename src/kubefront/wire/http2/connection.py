@@ -141,6 +141,8 @@ class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
     # Reading.
 
     def data_received(self, data: bytes) -> None:
+        if self.transport.is_closing():
+            return
         self._heard = True
         if self._partial:
             data = self._partial + data
