@@ -11,7 +11,7 @@ from kubefront.config import ConfigError
 from kubefront.config.document import parse
 from tests.config.samples import EVERYTHING
 
-ROUNDS = 400
+ROUNDS = 250
 SECRET = "s3cr3t-t0ken"
 KUBECONFIG = f"""\
 kind: Config

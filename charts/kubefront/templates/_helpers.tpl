@@ -44,3 +44,14 @@ labels: {{- include "kubefront.labels" . | nindent 2 }}
 {{- $_ = set $config "clusters" (prepend (.Values.config.clusters | default list) .Values.cluster) -}}
 {{ toYaml $config }}
 {{- end -}}
+
+{{/* Adds a rule and prints nothing. Takes: the rules by namespace, a namespace, verbs, RESOURCE[.GROUP], and optionally names. */}}
+{{- define "kubefront.grant" -}}
+{{- $rules := index . 0 -}}
+{{- $namespace := index . 1 -}}
+{{- $parts := splitList "." (index . 3) -}}
+{{- $group := ternary "*" (rest $parts | join ".") (eq (index . 3) "*") -}}
+{{- $rule := dict "verbs" (index . 2) "apiGroups" (list $group) "resources" (list (first $parts)) -}}
+{{- if and (gt (len .) 4) (last .) }}{{ $_ := set $rule "resourceNames" (last .) }}{{ end -}}
+{{- $_ := set $rules $namespace (append (get $rules $namespace | default list) $rule) -}}
+{{- end -}}

@@ -19,7 +19,7 @@ spec:
         # The gateway reloads its files. Only what a reload cannot change replaces the pods.
         {{- $code := dict }}
         {{- range $name, $text := .Values.files }}{{ if hasSuffix ".py" $name }}{{ $_ := set $code $name $text }}{{ end }}{{ end }}
-        kubefront/restart: {{ list .Values.config.listen.address .Values.config.admin.address $code | toJson | sha256sum | quote }}
+        kubefront/restart: {{ list (pick .Values.config.listen "address" "reusePort") .Values.config.admin $code | toJson | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

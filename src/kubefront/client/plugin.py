@@ -118,7 +118,7 @@ def _exec_info(plugin: ExecEntry, cluster: ClusterEntry, ca: bytes | None) -> st
                 (e.extension for e in cluster.extensions if e.name == _PER_CLUSTER_SETTINGS), None
             ),
         }
-        spec["cluster"] = {key: value for key, value in details.items() if value}
+        spec["cluster"] = {key: value for key, value in details.items() if value or key == "config"}
     info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
     return msgspec.json.encode(info).decode()
 

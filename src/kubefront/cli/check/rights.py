@@ -71,7 +71,9 @@ def discovery_rights(cluster: ClusterConfig, caches_custom_kinds: bool) -> Itera
     promptly = "noticing a change of discovery at once"
     # Without them the cache cannot tell a CRD's kind from an extension server's, and forwards both.
     purpose = "caching custom kinds" if caches_custom_kinds else promptly
-    yield from rights(_FOLLOW, "apiextensions.k8s.io", "customresourcedefinitions", purpose, caches_custom_kinds)
+    yield from rights(
+        _FOLLOW, "apiextensions.k8s.io", "customresourcedefinitions", purpose, caches_custom_kinds
+    )
     required = caches_custom_kinds or cluster.aggregation.enabled
     purpose = "aggregation" if cluster.aggregation.enabled else purpose
     yield from rights(_FOLLOW, "apiregistration.k8s.io", "apiservices", purpose, required)
@@ -93,14 +95,14 @@ def scope_rights(scoped: Iterable[Resource]) -> Iterator[Right]:
             yield from rights(["get"], resource.group, resource.name, "scopes")
 
 
-async def check_rights(report: Report, cluster: Cluster, needed: Sequence[Right], prefix: str = "") -> None:
-    """Asks the cluster about each right, and reports them by purpose. `prefix` names a kcp workspace."""
+async def check_rights(report: Report, cluster: Cluster, needed: Sequence[Right]) -> None:
+    """Asks the cluster about each right, and reports them by purpose."""
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def review(kind: str, spec: dict[str, Any]) -> Any:
         question = {"apiVersion": f"{_AUTHZ}/v1", "kind": kind, "spec": spec}
         async with slots:
-            answer = await cluster.json("POST", f"{prefix}/apis/{_AUTHZ}/v1/{kind.lower()}s", question)
+            answer = await cluster.json("POST", f"/apis/{_AUTHZ}/v1/{kind.lower()}s", question)
         return answer.get("status", {})
 
     answers = await asyncio.gather(*(review("SelfSubjectAccessReview", r.attributes.spec()) for r in needed))

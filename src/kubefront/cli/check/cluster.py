@@ -1,0 +1,190 @@
+"""Tries one cluster with the parts that would serve it."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from kubefront.cli.check import rights
+from kubefront.cli.check.report import Level, Report
+from kubefront.client.catalog import Resource, Service
+from kubefront.client.cluster import Cluster
+from kubefront.client.credentials import load_credentials
+from kubefront.client.forward import forward, identity_for
+from kubefront.client.servers import Server
+from kubefront.config import ClusterConfig, Config, FrontProxyConfig
+from kubefront.config.errors import nearest
+from kubefront.discovery.extension import Extension
+from kubefront.kube.exchange import Request, Response
+from kubefront.kube.status import StatusError
+from kubefront.kube.user import AUTHENTICATED, User
+from kubefront.routing.followers import Followers
+from kubefront.runtime.metrics import Metrics
+from kubefront.runtime.tasks import Tasks
+from kubefront.wire.client import HttpClient
+
+TIMEOUT = 10.0
+
+_WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+_QUESTION = b'{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}'
+_JSON = {"content-type": "application/json", "accept": "application/json"}
+_PROBE = User("kubefront-check", "1", ("kubefront-check", AUTHENTICATED), {"kubefront/check": ["1"]})
+
+
+async def check_cluster(whole: Config, config: ClusterConfig, http: HttpClient) -> Report:
+    report = Report(f"cluster {config.name}")
+    with report.trying():
+        credentials = load_credentials(config.kubeconfig, config.context)
+        await credentials.login()
+        cluster = Cluster(config.name, http, credentials, Metrics(), config.servers)
+        await _Trial(report, whole, config, cluster).run()
+    return report
+
+
+class _Trial:
+    def __init__(self, report: Report, whole: Config, config: ClusterConfig, cluster: Cluster) -> None:
+        self._report = report
+        self._whole = whole
+        self._config = config
+        self._cluster = cluster
+
+    async def run(self) -> None:
+        config, cluster = self._config, self._cluster
+        await self._read_servers_and_extensions()
+        members = cluster.servers.members
+        reached = await asyncio.gather(*map(self._reach, members))
+        working = [server for server, works in zip(members, reached, strict=True) if works]
+        if not working:
+            return
+        cluster.servers.replace(server.url for server in working)
+        if config.identity == "frontProxy":
+            await asyncio.gather(*map(self._try_front_proxy, working))
+        await rights.check_rights(self._report, cluster, await self._needed_rights())
+        if config.aggregation.enabled and config.front_proxy:
+            await self._try_extensions(config.front_proxy)
+
+    async def _read_servers_and_extensions(self) -> None:
+        """What cannot be read stays unknown here; the check of the rights says why."""
+        if not (self._config.servers_from or self._config.aggregation.enabled):
+            return
+        informers = Followers(self._cluster, bool(self._config.servers_from), lambda: None).informers
+        async with Tasks() as tasks:
+            for informer in informers:
+                tasks.spawn(informer.run(), f"follow {informer.path}")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TIMEOUT):
+                    for informer in informers:
+                        await informer.tried.wait()
+        if self._config.servers_from and self._cluster.servers.members == (self._cluster.servers.seed,):
+            self._report.add("warning", "serversFrom finds no server besides the kubeconfig's")
+
+    async def _reach(self, server: Server) -> bool:
+        with self._report.trying():
+            answer = await self._cluster.send(
+                "POST", _WHO_AM_I, _JSON, _QUESTION, server=server, timeout=TIMEOUT
+            )
+            if answer.status == 401:
+                answer.close()
+                raise StatusError(401, f"{server.url} does not accept the gateway's credential")
+            user = await _user_in(answer, server)
+            await self._cluster.probe(server)
+            if server.healthy:
+                self._report.add(
+                    "ok", f"{server.url} is ready, and knows the gateway as {user.get('username')}"
+                )
+            else:
+                self._report.add("error", f"{server.url} is not ready: {server.reason}")
+            return True
+        return False
+
+    async def _try_front_proxy(self, server: Server) -> None:
+        request = Request.build("POST", _WHO_AM_I, _JSON, _QUESTION)
+        request.user = request.caller = _PROBE
+        identity = identity_for(self._config, self._cluster.credentials)
+        advice = "see its --requestheader-client-ca-file and --requestheader-allowed-names"
+        with self._report.trying(f"the front-proxy certificate does not work ({advice})"):
+            async with asyncio.timeout(TIMEOUT):
+                user = await _user_in(
+                    await forward(self._cluster.http, request, server.origin, identity), server
+                )
+            if user.get("username") != _PROBE.name:
+                raise StatusError(401, f"{server.url} takes it for the user {user.get('username')}")
+            self._report.add("ok", f"{server.url} accepts the front-proxy certificate")
+            if _PROBE.name not in user.get("groups", ()):
+                self._report.add("error", f"{server.url} needs --requestheader-group-headers=X-Remote-Group")
+            for field, flag in (
+                ("uid", "uid-headers=X-Remote-Uid"),
+                ("extra", "extra-headers-prefix=X-Remote-Extra-"),
+            ):
+                if not user.get(field):
+                    self._report.add(
+                        "warning", f"{server.url} drops a caller's {field} without --requestheader-{flag}"
+                    )
+
+    async def _needed_rights(self) -> list[rights.Right]:
+        config = self._config
+        await self._cluster.routes.refresh_all()
+        cached = (
+            self._resources("cache", [n for n in config.cache.resources if n != "*"]) if config.cache else []
+        )
+        scoped = self._resources("scopes", [name for scope in config.scopes for name in scope.resources])
+        matches = [*config.allow, *(m for s in config.scopes for m in (s.match, s.except_) if m)]
+        if len(self._whole.clusters) == 1:
+            matches += [limit.match for limit in self._whole.limits]
+        self._resources("a match", [name for match in matches for name in match.resources], "warning")
+        return [
+            *rights.identity_rights(config, self._whole.authentication_for(config)),
+            *rights.discovery_rights(config, any(resource.custom for resource in cached)),
+            *(rights.cache_rights(config.cache, cached) if config.cache else ()),
+            *rights.scope_rights(scoped),
+        ]
+
+    def _resources(self, key: str, patterns: Iterable[str], level: Level = "error") -> list[Resource]:
+        """What the patterns name. A rule for a resource that does not exist would silently never apply."""
+        served = {f"{r.name}.{r.group}".rstrip("."): r for r in self._cluster.catalog}
+        found = []
+        for pattern in patterns if served else ():
+            name = pattern.partition("/")[0]
+            named = [resource for full, resource in served.items() if _names(name, full, resource)]
+            if not named:
+                hint = f"the nearest is {nearest(name, served)}"
+                self._report.add(level, f"{key} names {name}, which the cluster does not serve; {hint}")
+            found += named
+        return found
+
+    async def _try_extensions(self, certificate: FrontProxyConfig) -> None:
+        urls = dict(self._config.aggregation.endpoints)
+        # One path for each Service is enough to try its address and both certificates.
+        paths = {
+            found.service: f"/apis/{group}/{version}"
+            for (group, version), found in self._cluster.catalog.extensions.items()
+            if found.service
+        }
+        for unused in sorted(urls.keys() - set(map(str, paths))):
+            self._report.add("warning", f"aggregation.endpoints names {unused}, which no APIService does")
+
+        async def reach(service: Service, path: str) -> None:
+            with self._report.trying(f"the extension server {service}"):
+                extension = Extension(self._cluster.http, service, urls.get(str(service)), certificate)
+                (await extension.get(path, {})).require()
+                self._report.add("ok", f"the extension server {service} answers at {extension.origin.url}")
+
+        await asyncio.gather(*(reach(service, path) for service, path in paths.items()))
+
+
+def _names(pattern: str, full_name: str, resource: Resource) -> bool:
+    return pattern in ("*", full_name, f"*.{resource.group}")
+
+
+async def _user_in(answer: Response, server: Server) -> dict[str, Any]:
+    body = await answer.read()
+    if answer.status >= 300:
+        raise StatusError(
+            answer.status, f"{server.url}: {StatusError.from_answer(answer.status, body).message}"
+        )
+    try:
+        return dict(msgspec.json.decode(body)["status"]["userInfo"])
+    except (ValueError, LookupError, TypeError):
+        raise StatusError(502, f"{server.url} does not answer like a Kubernetes API server") from None

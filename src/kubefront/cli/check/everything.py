@@ -1,0 +1,80 @@
+"""Runs every check: the files first, then all upstreams at once."""
+
+import asyncio
+import datetime
+from pathlib import Path
+
+from kubefront.cli.check.cluster import check_cluster
+from kubefront.cli.check.report import Report
+from kubefront.client.certificates import read_certificates
+from kubefront.client.jwt import Issuers, KeyStore, load_authentication
+from kubefront.config import Config, KcpConfig
+from kubefront.gateway import validate
+from kubefront.runtime.metrics import Metrics
+from kubefront.wire.client import HttpClient
+from kubefront.workspaces import Kcp
+
+_EXPIRES_SOON = datetime.timedelta(days=14)
+
+
+async def check_everything(config: Config, offline: bool) -> list[Report]:
+    files = Report(str(config.path))
+    with files.trying():
+        validate(config)
+        files.add("ok", "is valid, and the files that it names can be loaded")
+    if files.errors:
+        return [files]
+    _check_dates(files, config)
+    if offline:
+        return [files]
+    async with HttpClient() as http:
+        checks = [check_cluster(config, cluster, http) for cluster in config.clusters]
+        if config.kcp:
+            checks.append(_check_kcp(config.kcp, http))
+        sign_on = [config.authentication_for(c) for c in config.clusters] or [config.authentication]
+        paths = dict.fromkeys(settings.config_file for settings in sign_on)
+        checks += [_check_issuers(path, http) for path in paths if path]
+        return [files, *(report for report in await asyncio.gather(*checks) if report.findings)]
+
+
+def _check_dates(report: Report, config: Config) -> None:
+    own = [config.listen.cert_file, *(c.front_proxy.cert_file for c in config.clusters if c.front_proxy)]
+    authorities = []
+    for settings in (config.authentication, *map(config.authentication_for, config.clusters)):
+        proxy = settings.request_header
+        authorities += [settings.client_ca_file, proxy.client_ca_file if proxy else None]
+    now = datetime.datetime.now(datetime.UTC)
+    for path in filter(None, own + authorities):
+        with report.trying():
+            # A chain stands or falls with its leaf; a bundle of CAs works while any of them does.
+            certificates = read_certificates(path)[: 1 if path in own else None]
+            begins = min(certificate.not_valid_before_utc for certificate in certificates)
+            ends = max(certificate.not_valid_after_utc for certificate in certificates)
+            if now < begins:
+                report.add("error", f"{path} is not valid before {begins:%Y-%m-%d %H:%M} UTC")
+            elif now > ends:
+                report.add("error", f"{path} expired on {ends:%Y-%m-%d}")
+            elif now > ends - _EXPIRES_SOON:
+                report.add("warning", f"{path} expires on {ends:%Y-%m-%d}")
+
+
+async def _check_issuers(path: Path, http: HttpClient) -> Report:
+    report = Report(str(path))
+    store = KeyStore(http, Metrics())
+    key_sets = Issuers(load_authentication(path).jwt, store).key_sets
+    async with store.tasks:
+        await asyncio.gather(*filter(None, (keys.refresh() for keys in key_sets)))
+    for keys in key_sets:
+        if keys.keys:
+            report.add("ok", f"the issuer {keys.issuer} publishes its keys")
+        else:
+            report.add("error", f"the issuer {keys.issuer}: {keys.problem or 'it publishes no usable key'}")
+    return report
+
+
+async def _check_kcp(config: KcpConfig, http: HttpClient) -> Report:
+    report = Report("kcp")
+    with report.trying():
+        for attempt, problem in await Kcp(config, http, Metrics()).check():
+            report.add("error" if problem else "ok", f"cannot {attempt}: {problem}" if problem else attempt)
+    return report

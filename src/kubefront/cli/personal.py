@@ -1,0 +1,155 @@
+"""`kubefront serve` with no configuration: the user's own contexts, on loopback, behind one token."""
+
+import base64
+import contextlib
+import hashlib
+import hmac
+import logging
+import os
+import re
+import secrets
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from kubefront.authn.bearer import header_token, remove_tokens
+from kubefront.client.credentials import Credentials, KubeconfigCredentials
+from kubefront.client.kubeconfig import Kubeconfig
+from kubefront.config import AdminConfig, ClusterConfig, Config, ConfigError, ListenConfig, Match
+from kubefront.config.cluster import CLUSTER_NAME
+from kubefront.config.files import read_bytes
+from kubefront.gateway import Embedding, embed, serve
+from kubefront.kube.exchange import Handler, Request, Response
+from kubefront.kube.user import AUTHENTICATED, User
+from kubefront.wire.pki import self_signed
+
+log = logging.getLogger(__name__)
+
+_YOU = User("you", groups=(AUTHENTICATED,))
+# The user entry of the written kubeconfig, by which a later run knows the file as its own.
+_LOGIN = "kubefront-serve"
+
+
+async def serve_kubeconfig(
+    source: Path | None, context: str | None, port: int, admin_port: int | None, destination: Path | None
+) -> None:
+    kubeconfig = Kubeconfig.load(source)
+    logins = _logins(kubeconfig, context)
+    current = context or kubeconfig.current_context
+    token = secrets.token_urlsafe(32)
+    certificate = self_signed(["127.0.0.1", "localhost"])
+    allow = (Match(users=(_YOU.name,)),)
+    config = Config(
+        listen=ListenConfig(address=f"127.0.0.1:{port}"),
+        admin=None if admin_port is None else AdminConfig(address=f"127.0.0.1:{admin_port}"),
+        default_cluster=cluster_name(current) if current in logins else None,
+        clusters=tuple(ClusterConfig(name=cluster_name(c), identity="self", allow=allow) for c in logins),
+    )
+    credentials = {cluster_name(name): login for name, login in logins.items()}
+    gateway = embed(config, Embedding(certificate, _OneToken(token), lazy=True, credentials=credentials))
+
+    with contextlib.ExitStack() as stack:
+        path = destination or Path(stack.enter_context(tempfile.TemporaryDirectory()), "kubeconfig")
+        _refuse_to_overwrite(path, kubeconfig)
+
+        def started() -> None:
+            _write_private(path, _kubeconfig_text(gateway.url, certificate[0], token, logins, current))
+            lines = [f"kubefront serves {len(logins)} of your contexts at {gateway.url}. To use it:"]
+            lines.append(f"  export KUBECONFIG={shlex.quote(os.path.abspath(path))}")
+            if gateway.admin_url:
+                lines.append(f"The status page is at {gateway.admin_url}")
+            print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+        await serve(gateway, started)
+
+
+def cluster_name(context: str) -> str:
+    """A name for `/clusters/NAME`. It depends on the context's name alone, so it is the same in each run."""
+    if CLUSTER_NAME.fullmatch(context):
+        return context
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", context)[-60:]
+    return f"{readable}-{hashlib.sha256(context.encode()).hexdigest()[:12]}".replace("--", "-").lstrip("-")
+
+
+def _logins(kubeconfig: Kubeconfig, required: str | None) -> dict[str, Credentials]:
+    """The login of every context that has a usable one."""
+    logins: dict[str, Credentials] = {}
+    if required:
+        logins[required] = KubeconfigCredentials(kubeconfig, required)
+    problems = {}
+    for name in kubeconfig.contexts:
+        try:
+            logins[name] = logins.get(name) or KubeconfigCredentials(kubeconfig, name)
+        except ConfigError as error:
+            problems[name] = error
+    if not logins:
+        raise next(iter(problems.values()), ConfigError(f"{kubeconfig} has no context"))
+    for name, problem in problems.items():
+        log.warning("the context %r is left out: %s", name, problem)
+    return logins
+
+
+class _OneToken:
+    """Other users of this machine, and web pages, can reach a loopback port too."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    async def __call__(self, request: Request, call_next: Handler) -> Response:
+        offered = header_token(request.headers)
+        if not (offered.isascii() and hmac.compare_digest(offered, self._token)):
+            return Response.error(401, "Unauthorized")
+        remove_tokens(request.headers)
+        request.user = request.caller = _YOU
+        request.claimed = (_YOU,)
+        return await call_next(request)
+
+
+def _kubeconfig_text(url: str, ca: bytes, token: str, logins: dict[str, Credentials], current: str) -> str:
+    trust = {"certificate-authority-data": base64.b64encode(ca).decode()}
+    clusters, contexts = [], []
+    for context, login in logins.items():
+        name = cluster_name(context)
+        # Prefixed, so that merged with the original file it cannot pair our token with the real server.
+        entry = f"kubefront:{name}"
+        clusters.append({"name": entry, "cluster": {"server": f"{url}/clusters/{name}", **trust}})
+        contexts.append(
+            {"name": context, "context": {"cluster": entry, "user": _LOGIN, "namespace": login.namespace}}
+        )
+    document = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        # If the current context was left out, kubectl must not silently act on another.
+        "current-context": current if current in logins else "",
+        "clusters": clusters,
+        "contexts": contexts,
+        "users": [{"name": _LOGIN, "user": {"token": token}}],
+    }
+    # Quoted throughout, since kubectl reads more bare words as booleans or numbers than PyYAML does.
+    return yaml.safe_dump(document, sort_keys=False, default_style='"', width=sys.maxsize)
+
+
+def _refuse_to_overwrite(path: Path, source: Kubeconfig) -> None:
+    if not path.exists():
+        if not path.parent.is_dir():
+            raise ConfigError(f"--write-kubeconfig: the folder {path.parent} does not exist")
+    elif any(map(path.samefile, source.paths)):
+        raise ConfigError(f"--write-kubeconfig: {path} is the kubeconfig being served; name another file")
+    elif not path.is_file() or (path.stat().st_size and _LOGIN.encode() not in read_bytes(path)):
+        raise ConfigError(f"--write-kubeconfig: {path} exists and is not from kubefront; name another file")
+
+
+def _write_private(path: Path, text: str) -> None:
+    """The file appears whole, and at no moment can anyone else read it."""
+    path = path.resolve()
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".kubefront-")
+    try:
+        with open(descriptor, "w") as file:
+            file.write(text)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
