@@ -147,7 +147,10 @@ def test_watches_leave_the_slot_free_and_a_client_that_leaves_frees_it(plane, ru
     path = f"/api/v1/namespaces/{plane.namespace()}/pods"
     with ExitStack() as watches:
         for _ in range(3):
-            assert watches.enter_context(client.stream("GET", f"{path}?watch=1&resourceVersion=0")).status_code == 200
+            assert (
+                watches.enter_context(client.stream("GET", f"{path}?watch=1&resourceVersion=0")).status_code
+                == 200
+            )
         with client.stream("GET", f"{path}?stall") as stalled:
             assert (stalled.status_code, client.get(path).status_code) == (200, 429)
         eventually(lambda: client.get(path).status_code == 200)

@@ -1,0 +1,72 @@
+"""What a verified JWT, a scope and a limit add to a forwarded LIST, and what many groups cost in reviews."""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from bench.harness import BenchError, Row, medians
+from tests.authn.issuer import Issuer, write_file
+from tests.support import Plane, eventually, rule
+
+COLLECTION = "/api/v1/namespaces/default/configmaps"
+SCOPE = {"resources": ["configmaps"], "labelSelector": "tenant=a", "match": {"userGroups": ["tenants"]}}
+LIMIT = {"match": {"userGroups": ["tenants"], "verbs": ["list"]}, "qps": 1_000_000, "maxInFlight": 100}
+PLAIN_TOKEN = "benchmark"
+
+
+def run(bench):
+    directory = Path(bench.enter_context(tempfile.TemporaryDirectory()))
+    # The baseline's token stands for the same user as the JWT, so that both send the same headers upstream.
+    (directory / "tokens.csv").write_text(f"{PLAIN_TOKEN},ann,,tenants\n")
+    bench.plane = plane = bench.enter_context(Plane(flags=[f"--token-auth-file={directory / 'tokens.csv'}"]))
+    plane.grant([rule("list patch", "configmaps")], group="tenants")
+    for number in range(5):
+        metadata = {"name": f"item-{number}", "labels": {"tenant": "a"}}
+        plane.request("POST", COLLECTION, {"metadata": metadata, "data": {"text": "x" * 600}})
+    issuer = bench.enter_context(Issuer(plane))
+    authentication = {"configFile": write_file(directory / "authn.yaml", issuer.spec())}
+    if bench.wants("list"):
+        yield from forwarded_list(bench, issuer, authentication)
+    if bench.wants("groups"):
+        yield from many_groups(bench, issuer, authentication)
+
+
+def forwarded_list(bench, issuer, authentication):
+    listing = json.dumps(bench.plane.request("GET", COLLECTION)).encode()
+    cluster = {"servers": [bench.origin({COLLECTION: listing}).url]}
+    plain = bench.gateway(cluster)
+    guarded = bench.gateway(cluster | {"scopes": [SCOPE]}, authentication=authentication, limits=[LIMIT])
+
+    def load(gateway, token):
+        url, headers = f"{gateway.url}{COLLECTION}?limit=500", {"Authorization": f"Bearer {token}"}
+        return bench.h2load(url, bench.scale(10_000, 4000), headers=headers, process=gateway.process)
+
+    contenders = {
+        "plain": partial(load, plain, PLAIN_TOKEN),
+        "guarded": partial(load, guarded, issuer.token(groups=["tenants"])),
+    }
+    medians(contenders, 1)  # opens the connections and verifies the tokens
+    cpu = {name: found.cpu * 1e6 for name, found in medians(contenders, bench.scale(15, 7)).items()}
+    measure = "5 KB LIST with a JWT, a scope and a limit: CPU"
+    yield Row(measure, cpu["guarded"], "µs", "kubefront without them", cpu["plain"], at_most=1.15)
+
+
+def many_groups(bench, issuer, authentication):
+    cluster = {"scopes": [SCOPE], "cache": {"resources": ["configmaps"]}}
+    gateway = bench.gateway(cluster, authentication=authentication, limits=[LIMIT])
+    cached = f"{COLLECTION}?resourceVersion=0"
+    eventually(lambda: gateway.client().get(cached).headers.get("x-cache") == "HIT")
+
+    client = gateway.client(token=issuer.token(groups=["tenants", *(f"group-{n}" for n in range(499))]))
+    merge = {"content-type": "application/merge-patch+json"}
+    shapes = {
+        "cached LISTs": partial(client.get, cached),
+        "scoped PATCHes": partial(client.patch, f"{COLLECTION}/item-0", json={}, headers=merge),
+    }
+    for name, send in shapes.items():
+        before = gateway.metric("kubefront_access_reviews_total")
+        if not all(send().is_success for _ in range(20)):
+            raise BenchError(f"not all {name} succeeded")
+        reviews = gateway.metric("kubefront_access_reviews_total") - before
+        yield Row(f"Access reviews for 20 {name} by a user in 500 groups", reviews, at_least=1, at_most=1)
