@@ -28,7 +28,9 @@ CEL = {
     ],
     "claimMappings": {
         "username": {"expression": "claims.email.lowerAscii() + ':ext'"},
-        "groups": {"expression": "has(claims.csv) ? dyn(claims.csv.split(',')) : claims.?roles.orValue([])"},
+        "groups": {
+            "expression": "has(claims.csv) ? dyn(claims.csv.split(',').map(g, g)) : claims.?roles.orValue([])"
+        },
         "uid": {"expression": "claims.?custom.id.orValue('')"},
         "extra": [
             {"key": "example.com/tenant", "valueExpression": "claims.?tenant.orValue('')"},
@@ -74,7 +76,7 @@ ACCEPTED = {
     "ES384": lambda i: i.token(alg="ES384", kid="p384"),
     "no key id": lambda i: i.token(header={"kid": ABSENT}),
     "one audience of two": lambda i: i.token(aud=["elsewhere", "gateway"]),
-    "issuer's clock a little ahead": lambda i: i.token(nbf=at(120), iat=at(120)),
+    "issuer's clock a little ahead": lambda i: i.token(nbf=at(50), iat=at(50)),
     "expiry with a fraction": lambda i: i.token(exp=at(600) + 0.5),
     "expiry in quotes": lambda i: i.token(exp=str(at(600))),
     "one group as a string": lambda i: i.token(groups="a"),
@@ -97,7 +99,7 @@ REFUSED = {
     "expired": lambda i: i.token(exp=at(-5)),
     "no expiry": lambda i: i.token(exp=ABSENT),
     "expiry is no time": lambda i: i.token(exp="soon"),
-    "not yet valid": lambda i: i.token(nbf=at(900)),
+    "not yet valid": lambda i: i.token(nbf=at(120)),
     "wrong audience": lambda i: i.token(aud="elsewhere"),
     "no audience": lambda i: i.token(aud=ABSENT),
     "wrong issuer": lambda i: i.token("/unknown"),

@@ -153,7 +153,9 @@ def _user(leaf: x509.Certificate, der: bytes) -> User:
         [str(attribute.value) for attribute in leaf.subject.get_attributes_for_oid(oid)]
         for oid in (NameOID.COMMON_NAME, _UID, NameOID.ORGANIZATION_NAME)
     )
+    if not any(names[-1:]):
+        raise TokenRefused("the client certificate has no common name")
     if len(uids) > 1 or uids == [""]:
         raise TokenRefused("the client certificate has an empty UID, or several")
     extra = {CREDENTIAL_ID: [f"X509SHA256={hashlib.sha256(der).hexdigest()}"]}
-    return User(names[-1] if names else "", "".join(uids), groups, extra)
+    return User(names[-1], "".join(uids), groups, extra)

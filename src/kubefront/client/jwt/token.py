@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 # The API server's allowance for an issuer whose clock is ahead. Expiry has none.
-NOT_BEFORE_LEEWAY = 300
+NOT_BEFORE_LEEWAY = 60
 _BASE64URL = re.compile(r"[A-Za-z0-9_-]*")
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
