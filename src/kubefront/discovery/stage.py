@@ -76,6 +76,8 @@ class Discovery:
         if form is None or "pretty" in request.query:
             return await call_next(request)
         routes = self._cluster.routes
+        if form == LEGACY and len(routes.known) == 1 and self._aggregator is None:
+            return await with_etag(request, await call_next(request))  # there is nothing to unite
         if not self._cluster.catalog.current and path.startswith("/apis"):
             # Helm and kubectl read discovery right after they make a CRD, and expect to find it.
             await briefly(routes.refresh_all())
