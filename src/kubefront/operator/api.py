@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import signal
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -158,8 +157,7 @@ class Operator:
 
     def run(self) -> None:
         """Run until SIGINT or SIGTERM. If the operator cannot start, exit with one line that says why."""
-        if not logging.getLogger().handlers:
-            setup_logging()
+        setup_logging()
         try:
             uvloop.run(self._run_until_signal())
         except (ConfigError, StatusError, UpstreamError, OSError) as error:

@@ -87,7 +87,11 @@ def _owner(fields: dict[str, Any]) -> OwnerId:
 def owner_of(request: Request) -> OwnerId | None:
     """The owner that `OwnerLogin` found in this request; None for the operator's own kubeconfig."""
     caller = request.caller
-    return caller.owner if isinstance(caller, _OwnerUser) else None
+    if isinstance(caller, _OwnerUser):
+        return caller.owner
+    if caller is not OPERATOR:
+        raise StatusError(500, "a stage replaced the caller, so the owner is unknown")
+    return None
 
 
 class _OwnerUser(User):
