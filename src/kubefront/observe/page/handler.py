@@ -17,7 +17,7 @@ _FILES = {
     "/page.js": ("page.js", "text/javascript"),
     "/charts.js": ("charts.js", "text/javascript"),
 }
-# Callers choose the names that the page shows. Trusted Types make the browser refuse to parse any text as HTML.
+# Callers choose the names on the page. With Trusted Types the browser refuses to parse any text as HTML.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"

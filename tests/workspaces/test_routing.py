@@ -1,0 +1,262 @@
+"""Requests through the gateway to two real API servers that stand in for kcp's shards."""
+
+import json
+
+import jwt
+import pytest
+
+from kubefront.workspaces.paths import home_cluster
+from tests.authn.issuer import whoami
+from tests.support import eventually, rule, unique
+from tests.support.kubelet import Kubelet
+from tests.workspaces.kcp import settings
+
+FORBIDDEN = "workspace access not permitted"
+
+
+@pytest.fixture(scope="module")
+def team(kcp, front):
+    """`root:ORG:team`: its parent is on the edge shard, and it is on the root shard."""
+    org, cluster = kcp.edge.add_cluster(), kcp.root.add_cluster()
+    path = f"root:{kcp.root.add_workspace('root', org)}:{kcp.edge.add_workspace(org, cluster, name='team')}"
+    eventually(lambda: front.client().get(f"/clusters/{path}/api").is_success)
+    return {"path": path, "cluster": cluster, "org": org}
+
+
+def test_paths_and_cluster_names_reach_the_same_place(kcp, front, team):
+    client = front.client()
+    for spelling in (team["path"], team["path"].replace(":", "%3A"), team["cluster"], f"{team['org']}:team"):
+        mark = unique()
+        assert client.get(f"/clusters/{spelling}/api/v1/pods?x={mark}").json()["kind"] == "PodList"
+        assert [call.target for call in kcp.root.seen(mark)] == [
+            f"/clusters/{team['cluster']}/api/v1/pods?x={mark}"
+        ]
+        assert not kcp.edge.seen(mark)
+
+
+def test_workspaces_of_one_name_under_two_parents(kcp, front, settles):
+    parents = [kcp.edge.add_cluster() for _ in range(2)]
+    children = [kcp.edge.add_cluster() for _ in range(2)]
+    for parent, child in zip(parents, children, strict=True):
+        kcp.edge.add_workspace(parent, child, name="same")
+    for parent, child in zip(parents, children, strict=True):
+        settles(front, f"{parent}:same")
+        assert kcp.edge.seen(f"/clusters/{child}/api")
+    kcp.edge.delete("Workspace", parents[0], "same")
+    settles(front, f"{parents[0]}:same", 403)
+    settles(front, f"{parents[1]}:same")
+
+
+def test_home_workspaces(kcp, front, settles):
+    user = unique("ann")
+    home = kcp.edge.add_cluster(home_cluster(user))
+    child = kcp.root.add_cluster()
+    settles(front, f"user:{user}")
+    settles(front, f"user:{user}:{kcp.edge.add_workspace(home, child)}")
+    assert kcp.edge.seen(f"/clusters/{home}/api")
+    assert kcp.root.seen(f"/clusters/{child}/api")
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["nowhere", "root:nowhere", "*", "Root", "root:", "root::a", "root%00", "user:nobody", "a:" * 2000 + "a"],
+)
+def test_unknown_and_malformed_paths_get_403_before_authentication(front, path):
+    answer = front.client(None).get(f"/clusters/{path}/api/v1/pods")
+    assert answer.status_code == 403
+    assert answer.json()["message"].endswith(FORBIDDEN)
+
+
+def test_a_path_with_no_mapping_is_404(front):
+    assert "/clusters/PATH" in front.client().get("/api").json()["message"]
+    assert front.client().get("/clusters").status_code == 404
+
+
+@pytest.mark.parametrize("holder", ["root", "edge"])
+def test_phases(kcp, front, settles, holder):
+    shard = getattr(kcp, holder)
+    cluster = shard.add_cluster()
+    below = shard.add_workspace(cluster, shard.add_cluster())
+    name = kcp.root.add_workspace("root", cluster, phase="Unavailable")
+    assert settles(front, f"root:{name}", 503).json()["message"] == "the workspace is not available"
+    settles(front, f"root:{name}:{below}", 503)
+    kcp.root.add_workspace("root", cluster, name=name)
+    settles(front, f"root:{name}:{below}")
+    kcp.root.add_workspace("root", cluster, name=name, phase="Scheduling")
+    settles(front, f"root:{name}", 403)
+
+
+def test_a_workspace_made_again_on_another_shard(kcp, front, settles):
+    old = kcp.root.add_cluster()
+    name = kcp.root.add_workspace("root", old)
+    settles(front, f"root:{name}")
+    kcp.root.delete("Workspace", "root", name)
+    new = kcp.edge.add_cluster()
+    kcp.root.add_workspace("root", new, name=name)
+    # The old logical cluster outlives its name, and must not take the new one along when it goes.
+    kcp.root.delete("LogicalCluster", old, "cluster")
+    settles(front, old, 403)
+    eventually(lambda: settles(front, f"root:{name}") and kcp.edge.seen(f"/clusters/{new}/api"))
+
+
+def test_a_mount_on_a_plain_cluster(plane, kcp, front, settles):
+    name = kcp.root.add_workspace("root", mount={"ref": {"name": "plain"}}, URL=plane.url)
+    settles(front, f"root:{name}")
+    answer = front.client().get(f"/clusters/root:{name}/api/v1/pods")
+    event = plane.audited(answer.headers["Audit-ID"])
+    assert (answer.status_code, event["requestURI"], event["user"]["username"]) == (
+        200,
+        "/api/v1/pods",
+        "admin",
+    )
+
+
+@pytest.mark.parametrize(
+    ("broken", "why"),
+    [
+        ({"spec": {"cluster": 5}}, "spec.cluster"),
+        ({"spec": {"cluster": "../x"}}, "spec.cluster"),
+        ({"spec": "text"}, "spec"),
+        ({"spec": {"mount": {}, "URL": "http://127.0.0.1:1"}}, "spec.URL is not an https URL"),
+        ({"spec": {"cluster": "root"}, "annotations": {"kcp.io/cluster": ""}}, "kcp.io/cluster"),
+    ],
+)
+def test_a_malformed_object_is_logged_and_skipped(kcp, front, settles, caplog, broken, why):
+    name = unique("broken")
+    kcp.root.put("Workspace", "root", name, **broken)
+    settles(front, f"root:{kcp.root.add_workspace('root', 'root')}")
+    settles(front, f"root:{name}", 403)
+    assert any(name in message and why in message for message in caplog.messages)
+    kcp.root.delete("Workspace", "root", name)
+
+
+def test_kubectl_and_watches(plane, front, team, namespace):
+    kubeconfig = front.kubeconfig(prefix=f"/clusters/{team['path']}", namespace=namespace)
+    client = front.client(prefix=f"/clusters/{team['path']}")
+    with client.stream(
+        "GET", f"/api/v1/namespaces/{namespace}/configmaps?watch=1&resourceVersion=0"
+    ) as watch:
+        plane.kubectl("create", "configmap", "seen", kubeconfig=kubeconfig)
+        assert json.loads(next(watch.iter_lines()))["object"]["metadata"]["name"] == "seen"
+
+
+def test_upgrades(plane, front, team, namespace):
+    kubeconfig = front.kubeconfig(prefix=f"/clusters/{team['path']}", namespace=namespace)
+    with Kubelet(plane, namespace) as kubelet:
+        result = plane.kubectl("exec", "-i", kubelet.pod, "--", "cat", kubeconfig=kubeconfig, stdin="hello")
+    assert result.stdout == "hello"
+
+
+def test_privileged_groups_are_dropped(front):
+    groups = [
+        "system:masters",
+        "system:kcp:logical-cluster-admin",
+        "system:kcp:initializer:x",
+        "system:kcp:admin",
+    ]
+    seen = whoami(
+        front.client("system:someone", [*groups, "system:kcp:terminator:x"], prefix="/clusters/root")
+    )
+    assert seen["username"] == "system:someone"
+    assert set(seen["groups"]) == {"system:kcp:admin", "system:authenticated"}
+
+
+def test_a_caller_that_we_cannot_judge_gets_nothing_of_ours(kcp, front):
+    claims = {"X-Remote-User": "admin", "X-Remote-Extra-A": "b"}
+    for token, status in ((None, 403), ("made-up", 401)):
+        mark = unique()
+        answer = front.client(None, token=token, headers=claims).get(f"/clusters/root/api/v1/pods?{mark}")
+        assert answer.status_code == status
+        (call,) = kcp.root.seen(mark)
+        assert call.user is None
+        assert call.headers["Authorization"] == (token and f"Bearer {token}")
+        assert not [name for name in call.headers if name.lower().startswith("x-remote-")]
+
+
+def test_the_shard_judges_as_by_the_callers_rights(plane, front, namespace):
+    user, account = unique("ann"), f"system:serviceaccount:{namespace}:robot"
+    options = {"prefix": "/clusters/root", "headers": {"Impersonate-User": "bob"}}
+    callers = [front.client(user, **options), front.client(token=plane.token(namespace, "robot"), **options)]
+    assert [whoami(caller) for caller in (*callers, front.client(None, **options))] == [403] * 3
+    for name in (user, account):
+        plane.grant([rule("impersonate", "users", names=["bob"])], user=name)
+    eventually(lambda: all(whoami(caller) != 403 for caller in callers))
+    assert [whoami(caller)["username"] for caller in callers] == ["bob", "bob"]
+
+
+def in_cluster(plane, token, cluster):
+    """A real token, signed again by the server's key with the claim that kcp adds."""
+    claims = jwt.decode(token, options={"verify_signature": False})
+    claims["kubernetes.io"]["clusterName"] = cluster
+    flag = next(
+        flag for flag in plane.servers[0].flags if flag.startswith("--service-account-signing-key-file")
+    )
+    with open(flag.partition("=")[2]) as key:
+        return jwt.encode(claims, key.read(), "ES256", headers=jwt.get_unverified_header(token))
+
+
+def test_service_accounts_in_pods_are_sent_to_their_cluster(plane, kcp, front, team, namespace):
+    plain = plane.token(namespace, "robot")
+    token = in_cluster(plane, plain, team["cluster"])
+    directly = whoami(plane.client(token=token))
+    assert directly["extra"]
+    assert whoami(front.client(token=token)) == directly
+    assert kcp.root.calls[-1].headers["Authorization"] == f"Bearer {token}"
+    assert kcp.root.seen(f"POST /clusters/{team['cluster']}/apis/authentication")
+
+    assert whoami(front.client(token=plain)) == 404
+    assert whoami(front.client(token=token, headers={"X-Kubernetes-Sharded-Request": "true"})) == 404
+    assert whoami(front.client(token=in_cluster(plane, plain, "root/api/v1/secrets"))) == 403
+    # The claim picks a shard and proves nothing.
+    assert whoami(front.client(token=in_cluster(plane, plain, team["org"]))) == 401
+
+
+def test_a_service_account_that_a_shard_vouches_for_keeps_its_extras(plane, kcp, run_gateway):
+    """A shard that serves a mount comes back through the front proxy in this way."""
+    proxy = {"clientCAFile": plane.front_proxy_ca.cert, "allowedNames": ["front-proxy"]}
+    gateway = run_gateway(kcp=settings(plane, kcp.root.url), authentication={"requestHeader": proxy})
+    headers = {
+        "X-Remote-User": "system:serviceaccount:a:b",
+        "X-Remote-Group": "system:serviceaccounts",
+        "X-Remote-Extra-authentication.kcp.io%2Fcluster-name": "root",
+    }
+    options = {"verify": plane.ca.client_context(plane.front_proxy), "headers": headers}
+    directly = whoami(plane.client(**options))
+    assert directly["extra"] == {"authentication.kcp.io/cluster-name": ["root"]}
+    assert whoami(gateway.client(prefix="/clusters/root", **options)) == directly
+
+
+def test_filters_limits_audit_and_metrics_know_the_workspace(plane, kcp, team, run_gateway, tmp_path):
+    seen = []
+
+    async def look(request, call_next):
+        seen.append((request.workspace, request.path, request.info.verb, request.info.resource))
+        return await call_next(request)
+
+    gateway = run_gateway(
+        kcp=settings(plane, kcp.root.url),
+        filters=[look],
+        audit={"file": tmp_path / "audit.log"},
+        limits=[{"match": {"clusters": [team["cluster"]], "resources": ["pods"]}, "qps": 0.001}],
+    )
+    client = gateway.client()
+    places = (team["path"], team["cluster"], "root", "root", "nowhere")
+    assert [client.get(f"/clusters/{at}/api/v1/pods").status_code for at in places] == [
+        200,
+        429,
+        200,
+        200,
+        403,
+    ]
+    assert seen[0] == (team["cluster"], "/api/v1/pods", "list", "pods")
+
+    event = json.loads(eventually((tmp_path / "audit.log").read_text).splitlines()[0])
+    assert event["requestURI"] == f"/clusters/{team['path']}/api/v1/pods"
+    assert event["objectRef"]["resource"] == "pods"
+    assert team["cluster"] in event["annotations"].values()
+
+    assert gateway.metric("kubefront_kcp_requests_total", mapping="/clusters/") == 3
+    assert gateway.metric("kubefront_kcp_unresolved_total", reason="unknown") == 1
+    assert gateway.metric("kubefront_kcp_logical_clusters", shard="edge") >= 1
+    metrics = gateway.admin_get("/metrics").text
+    assert not [name for name in (*team.values(), "nowhere") if name in metrics]

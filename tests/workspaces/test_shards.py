@@ -1,0 +1,121 @@
+"""The index while shards start, fail, move and go."""
+
+import pytest
+
+from kubefront import Config
+from kubefront.runtime.metrics import Metrics
+from kubefront.wire.client import HttpClient
+from kubefront.workspaces import Kcp, shards
+from tests.support import GatewayProcess, GatewayThread, eventually
+from tests.workspaces.kcp import IDENTITY, Shard, settings
+
+
+@pytest.fixture
+def move_edge(kcp):
+    def move(url):
+        kcp.root.put("Shard", "root", "edge", spec={"baseURL": url})
+
+    yield move
+    move(kcp.edge.url)
+
+
+@pytest.fixture
+def places(kcp):
+    """A workspace on each shard, both children of root."""
+    return [f"root:{kcp.root.add_workspace('root', shard.add_cluster())}" for shard in kcp]
+
+
+def health(gateway):
+    return {
+        shard["name"]: shard["health"] for shard in gateway.admin_get("/status.json").json()["kcp"]["shards"]
+    }
+
+
+def test_not_ready_until_the_identity_exists(plane, kcp, cleanup, settles):
+    kcp.root.delete("APIExport", "root", "tenancy.kcp.io")
+    cleanup.callback(kcp.root.put, "APIExport", "root", "tenancy.kcp.io", status={"identityHash": IDENTITY})
+    gateway = GatewayProcess(plane, kcp=settings(plane, kcp.root.url))
+    gateway.start(wait=False)
+    cleanup.callback(gateway.__exit__)
+
+    eventually(lambda: "waiting for the identity" in gateway.output())
+    kcp.root.put("APIExport", "root", "tenancy.kcp.io")
+    eventually(lambda: "no status.identityHash yet" in gateway.output())
+    assert not gateway.is_ready()
+    for path in ("root", "nowhere"):
+        assert settles(gateway, path, 503).headers["Retry-After"] == "1"
+
+    kcp.root.put("APIExport", "root", "tenancy.kcp.io", status={"identityHash": IDENTITY})
+    eventually(gateway.is_ready)
+    client = gateway.client()
+    assert [client.get(f"/clusters/{path}/api").status_code for path in ("root", "nowhere")] == [200, 403]
+
+
+@pytest.mark.parametrize("fault", ["refusing", "silent"])
+def test_a_shard_that_is_down_at_the_start_affects_only_its_own_workspaces(
+    plane, kcp, places, relay, move_edge, run_gateway, settles, monkeypatch, fault
+):
+    monkeypatch.setattr(shards, "PATIENCE_SECONDS", 1)
+    line = relay(kcp.edge.port)
+    line.silence() if fault == "silent" else setattr(line, "refusing", True)
+    move_edge(line.url)
+    gateway = run_gateway(kcp=settings(plane, kcp.root.url))
+    assert gateway.admin_get("/readyz").is_success
+    settles(gateway, places[0])
+    settles(gateway, "root:nowhere", 403)
+    assert "has not been read yet" in settles(gateway, places[1], 503).text
+
+    line.refusing = False
+    line.resume()
+    line.cut()
+    settles(gateway, places[1])
+    settles(gateway, "nowhere", 403)
+
+
+def test_a_shard_that_fails_later_keeps_its_workspaces(kcp, front, places, relay, move_edge, settles):
+    line = relay(kcp.edge.port)
+    move_edge(line.url)
+    eventually(lambda: line.accepted and health(front) == {"root": "ready", "edge": "ready"})
+    settles(front, places[1])
+    line.refusing = True
+    line.cut()
+    eventually(lambda: health(front)["edge"] == "down")
+    eventually(lambda: front.metric("kubefront_kcp_shard_up") == 1)
+    settles(front, places[1], 503)
+    settles(front, places[0])
+    settles(front, "nowhere", 403)
+
+
+def test_a_shard_changes_address_with_no_gap(plane, other, kcp, front, places, move_edge, settles, cleanup):
+    moved = cleanup.enter_context(Shard(other, plane))
+    move_edge(kcp.edge.url)
+    settles(front, places[1])
+    client = front.client(prefix=f"/clusters/{places[1]}")
+    statuses = set()
+    move_edge(moved.url)
+    eventually(lambda: statuses.add(client.get("/api").status_code) or moved.seen("/api$"), interval=0)
+    assert statuses == {200}
+    settles(front, kcp.edge.add_cluster())
+
+
+def test_a_shard_goes_and_comes_back(kcp, front, places, move_edge, settles):
+    settles(front, places[1])
+    kcp.root.delete("Shard", "root", "edge")
+    settles(front, places[1], 403)
+    settles(front, places[0])
+    assert 'shard="edge"' not in front.admin_get("/metrics").text
+    move_edge(kcp.edge.url)
+    settles(front, places[1])
+
+
+async def test_check_names_what_cannot_be_read(plane, kcp):
+    async def check(user):
+        files = GatewayThread(plane, kcp=settings(plane, kcp.root.url, user=user))
+        async with HttpClient() as http:
+            return dict(await Kcp(Config.load(files.config_file).kcp, http, Metrics()).check())
+
+    found = await check("admin")
+    assert (len(found), set(found.values())) == (9, {""})
+    assert "list workspaces on shard edge" in found
+    (problem,) = (await check("nobody")).values()
+    assert 'cannot get resource "apiexports"' in problem
