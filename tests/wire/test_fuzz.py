@@ -25,7 +25,8 @@ ROUNDS = 1500
 SETTINGS = frame(frames.SETTINGS, 0, 0, frames.SETTING.pack(frames.INITIAL_WINDOW, 3))
 CONTROL = frame(frames.WINDOW_UPDATE, 0, 1, b"\0\0\0\x09") + frame(frames.PING, 0, 0, bytes(8))
 REQUESTS = {
-    Http1Server: b"POST /a?b=c HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\nT: u\r\n\r\n"
+    Http1Server: b"POST /a?b=c HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n"
+    b"3\r\nabc\r\n0\r\nT: u\r\n\r\n"
     b"PUT /d HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\nef"
     b"GET /g HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nframe",
     Http2Server: frames.PREFACE

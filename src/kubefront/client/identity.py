@@ -3,8 +3,7 @@
 import string
 from abc import ABC, abstractmethod
 
-from kubefront.client import credentials as client_credentials
-from kubefront.client.credentials import Credentials, Login
+from kubefront.client.credentials import Credentials, FrontProxyCredentials, Login
 from kubefront.config import ClusterConfig
 from kubefront.kube.exchange import Request
 from kubefront.kube.impersonation import without_implied_groups
@@ -158,7 +157,7 @@ class Unchanged(Identity):
 
 def identity_for(config: ClusterConfig, credentials: Credentials) -> Identity:
     if config.identity == "frontProxy" and config.front_proxy is not None:
-        return FrontProxy(client_credentials.FrontProxyCredentials(credentials, config.front_proxy))
+        return FrontProxy(FrontProxyCredentials(credentials, config.front_proxy))
     modes: dict[str, type[Impersonate | AsGateway]] = {
         "impersonate": Impersonate,
         "passthrough": Passthrough,

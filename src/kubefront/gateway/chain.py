@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from kubefront import cache as caching
-from kubefront import workspaces
 from kubefront.authn import Authenticator, Cors, TrustedProxies
+from kubefront.cache import Cache
 from kubefront.client.cluster import Cluster
 from kubefront.client.credentials import load_credentials
 from kubefront.client.identity import identity_for
@@ -23,13 +22,14 @@ from kubefront.kube.exchange import Handler, Request, Response, Stage
 from kubefront.observe.audit import AuditLog
 from kubefront.observe.failures import as_answer
 from kubefront.observe.log import AccessLog
-from kubefront.observe.page.activity import Activity
+from kubefront.observe.page import Activity
 from kubefront.observe.stage import Observe, Recorder
 from kubefront.policy import Allow, Impersonation, Limits, Scopes
 from kubefront.routing import ClusterRouter, Peers
 from kubefront.runtime.metrics import Metrics
 from kubefront.wire.client import HttpClient
 from kubefront.wire.tls import server_context
+from kubefront.workspaces import Kcp
 
 T = TypeVar("T")
 
@@ -145,9 +145,7 @@ class Chain:
         )
         cache = owners = scopes = None
         if cached := config.cache:
-            cache = keep(
-                "cache", lambda: caching.Cache(cached, cluster, reviews, metrics), start=Start.WHEN_ALONE
-            )
+            cache = keep("cache", lambda: Cache(cached, cluster, reviews, metrics), start=Start.WHEN_ALONE)
         if make_owners := embedding.owners:
             owners = keep("owners", lambda: make_owners(cluster, cache))
         if config.scopes:
@@ -177,7 +175,7 @@ class Chain:
     def _kcp(self, config: KcpConfig) -> tuple[Stage, dict[str, _Behind]]:
         http, metrics, authentication = self._shared.http, self._shared.metrics, self.config.authentication
         settings = (config, contents(config.paths()))
-        kcp = self._parts.keep("kcp", settings, lambda: workspaces.Kcp(config, http, metrics))
+        kcp = self._parts.keep("kcp", settings, lambda: Kcp(config, http, metrics))
         authenticator = self._parts.keep(
             "authentication",
             (settings, authentication, contents(authentication.paths())),

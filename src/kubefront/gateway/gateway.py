@@ -15,8 +15,7 @@ from kubefront.gateway.embedding import Embedding
 from kubefront.gateway.files import FileWatch
 from kubefront.gateway.generations import Generations, wait_until_ready
 from kubefront.kube.exchange import Response, Stage
-from kubefront.observe import page as status_page
-from kubefront.observe.page.activity import Activity
+from kubefront.observe.page import Activity, StatusPage
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
 from kubefront.wire.client import HttpClient
@@ -117,11 +116,7 @@ class Gateway:
         sock = stack.enter_context(await asyncio.to_thread(bind, listen.host, listen.port, listen.reuse_port))
         self._generations.begin(chain)
         if admin is not None:
-            page = (
-                status_page.StatusPage(activity, self._generations.describe, admin.status_page)
-                if activity and hasattr(status_page, "StatusPage")
-                else None
-            )
+            page = StatusPage(activity, self._generations.describe, admin.status_page) if activity else None
             admin_sock = await asyncio.to_thread(bind, admin.host, admin.port)
             handle = Admin(metrics, self._why_not_ready, page).handle
             self._admin = await stack.enter_async_context(Listener(admin_sock, None, handle, Response.error))

@@ -87,7 +87,7 @@ class Http1Server(Http1Protocol):
             return
         if rest is not None:
             self._parsing, self.after_upgrade = False, rest
-        elif self.unparsed and not self._head_since and self.inflow is None:
+        elif (self.unparsed or self._target) and not self._head_since and self.inflow is None:
             self._head_since = time.monotonic()
 
     def _refuse(self, error: BadMessage) -> None:
