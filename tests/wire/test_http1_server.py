@@ -199,6 +199,17 @@ async def test_a_silent_handshake_is_cut_off():
         writer.close()
 
 
+@pytest.mark.parametrize("sent", [b"", b"\x16\x03\x01", b"GET / HTTP/1.1\r\n\r\n"])
+async def test_a_health_check_that_never_shakes_hands_is_not_logged(sent, caplog):
+    async with Served() as served:
+        reader, writer = await asyncio.open_connection("127.0.0.1", served.listener.port)
+        writer.write(sent)
+        writer.write_eof()
+        await until_closed(reader)
+        writer.close()
+    assert caplog.records == []
+
+
 async def test_a_body_that_stops_gets_408():
     async with Served(body_pause=0.2) as served:
         assert (await served.exchange(CHUNKED + b"1\r\na\r\n"))[9:12] == b"408"

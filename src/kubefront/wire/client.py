@@ -17,7 +17,7 @@ from kubefront.wire.limits import Limits
 from kubefront.wire.message import Response
 from kubefront.wire.origin import Origin as Origin
 from kubefront.wire.tls import ClientTLS
-from kubefront.wire.transport import Undecided, speaks_http2
+from kubefront.wire.transport import Undecided, be_quiet_about_peers, speaks_http2
 
 _WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 _MAX_IDLE = 256  # connections per origin
@@ -49,6 +49,7 @@ class HttpClient:
         self._system_tls: ClientTLS | None = None
 
     async def __aenter__(self) -> Self:
+        be_quiet_about_peers()
         self._tasks.spawn(self._sweep(), "upstream sweep")
         return self
 

@@ -19,7 +19,13 @@ from kubefront.wire.http2.server import Http2Server
 from kubefront.wire.limits import Limits
 from kubefront.wire.message import Incoming, Peer, Response
 from kubefront.wire.origin import join_host_port
-from kubefront.wire.transport import Undecided, keep_alive, peer_certificates, speaks_http2
+from kubefront.wire.transport import (
+    Undecided,
+    be_quiet_about_peers,
+    keep_alive,
+    peer_certificates,
+    speaks_http2,
+)
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +80,7 @@ class Listener:
         return len(self._site.connections) + self._greeting
 
     async def __aenter__(self) -> Self:
+        be_quiet_about_peers()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket.fileno(), self._accept)
         self._site.tasks.spawn(self._sweep(), "listener sweep")

@@ -53,6 +53,33 @@ class Undecided(asyncio.Protocol):
             protocol.data_received(self._early)
 
 
+class _QuietAboutPeers:
+    """A loop's exception handler, less aiofastnet's reports of peers that broke a connection.
+
+    It reports one that closes during the TLS handshake, as every TCP health check does, and with
+    a class in place of an exception. The connection's owner hears of these anyway.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._next = loop.get_exception_handler()
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        ours = type(context.get("transport")).__module__.startswith("aiofastnet")
+        if ours and (error is ConnectionResetError or isinstance(error, OSError)):
+            return
+        if self._next is None:
+            loop.default_exception_handler(context)
+        else:
+            self._next(loop, context)
+
+
+def be_quiet_about_peers() -> None:
+    loop = asyncio.get_running_loop()
+    if not isinstance(loop.get_exception_handler(), _QuietAboutPeers):
+        loop.set_exception_handler(_QuietAboutPeers(loop))
+
+
 def keep_alive(sock: Any) -> None:
     """Have TCP probe an idle peer: that keeps load balancers' entries, and finds a dead one."""
     with contextlib.suppress(OSError):  # the peer may be gone already
