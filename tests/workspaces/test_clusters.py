@@ -10,7 +10,8 @@ from tests.support import GatewayThread, eventually, rule, unique
 CHART = {
     "Chart.yaml": "apiVersion: v2\nname: marker\nversion: 1.0.0\n",
     "templates/marker.yaml": (
-        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: from-helm}\ndata: {cluster: {{ .Values.cluster }} }\n"
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: from-helm}\n"
+        "data: {cluster: {{ .Values.cluster }} }\n"
     ),
 }
 

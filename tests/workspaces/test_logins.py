@@ -18,7 +18,7 @@ def issuer(plane):
 
 
 class Tenant:
-    """A workspace type on the edge shard that names `login`, and a workspace of that type on the root shard."""
+    """A workspace type on the edge shard that names `login`, and one such workspace on the root shard."""
 
     def __init__(self, kcp, issuer):
         self._edge, self.home = kcp.edge, kcp.edge.add_cluster()

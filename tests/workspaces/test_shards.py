@@ -1,13 +1,14 @@
 """The index while shards start, fail, move and go."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 
-from kubefront import Config
-from kubefront.runtime.metrics import Metrics
-from kubefront.wire.client import HttpClient
-from kubefront.workspaces import Kcp, shards
-from tests.support import GatewayProcess, GatewayThread, eventually
-from tests.workspaces.kcp import IDENTITY, Shard, settings
+from kubefront.workspaces import shards
+from tests.support import GatewayProcess, GatewayThread, eventually, rule, unique
+from tests.workspaces.kcp import IDENTITY, Shard, mapping, settings
 
 
 @pytest.fixture
@@ -108,14 +109,29 @@ def test_a_shard_goes_and_comes_back(kcp, front, places, move_edge, settles):
     settles(front, places[1])
 
 
-async def test_check_names_what_cannot_be_read(plane, kcp):
-    async def check(user):
-        files = GatewayThread(plane, kcp=settings(plane, kcp.root.url, user=user))
-        async with HttpClient() as http:
-            return dict(await Kcp(Config.load(files.config_file).kcp, http, Metrics()).check())
+def check(plane, kcp, mappings, user="admin"):
+    files = GatewayThread(plane, kcp=settings(plane, kcp.root.url, mappings, user))
+    command = [sys.executable, "-m", "kubefront", "check", "--config", files.config_file]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return result.returncode, " ".join((result.stdout + result.stderr).split())
 
-    found = await check("admin")
-    assert (len(found), set(found.values())) == (9, {""})
-    assert "list workspaces on shard edge" in found
-    (problem,) = (await check("nobody")).values()
-    assert 'cannot get resource "apiexports"' in problem
+
+def test_check_tries_every_shard_and_mapping(plane, kcp):
+    status, output = check(plane, kcp, [mapping(plane), mapping(plane, "/plain", plane.url)])
+    assert status == 0, output
+    assert "list and watch workspacetypes on shard edge" in output
+    assert f"vouch for callers at {kcp.edge.url}" in output
+
+
+def test_check_names_the_missing_right_and_the_refused_certificate(plane, other, kcp):
+    user = unique("proxy")
+    plane.grant([rule("get list watch", "*", "apis.kcp.io"), rule("list", "*", "core.kcp.io")], user=user)
+    stranger = mapping(plane, "/other", other.url, backend_server_ca=str(other.ca.cert))
+    status, output = check(
+        plane, kcp, [mapping(plane), stranger, mapping(plane, "/untrusted", other.url)], user
+    )
+    assert status == 1
+    assert 'cannot watch resource "shards"' in output
+    assert 'cannot list resource "workspaces"' in output
+    assert "with the mapping /other: it does not accept proxy_client_cert" in output
+    assert re.search("with the mapping /untrusted: .*certificate", output)

@@ -3,8 +3,7 @@
 import asyncio
 from typing import Any, NamedTuple, cast
 
-from kubefront.client.credentials import FileCredentials
-from kubefront.client.forward import FrontProxy, Unchanged, forward
+from kubefront.client.forward import forward
 from kubefront.client.jwt import KeyStore
 from kubefront.config import ConfigError, KcpConfig
 from kubefront.kube.exchange import Handler, Request, Response
@@ -14,34 +13,13 @@ from kubefront.kube.user import ANONYMOUS, User
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
 from kubefront.wire.client import HttpClient, Origin
+from kubefront.workspaces.backend import Backend
+from kubefront.workspaces.check import check_all
 from kubefront.workspaces.index import Index, Place, Unresolved
 from kubefront.workspaces.logins import Logins
-from kubefront.workspaces.mappings import SHARDS, Mapping, Pattern, load_mappings
+from kubefront.workspaces.mappings import SHARDS, load_mappings
 from kubefront.workspaces.paths import after_segments, is_path, service_account_cluster
 from kubefront.workspaces.shards import Follower
-
-
-class Backend:
-    """A mapping with its certificates loaded. The one for shards has no origin of its own."""
-
-    def __init__(self, mapping: Mapping, metrics: Metrics) -> None:
-        self.path = mapping.path
-        self.pattern = Pattern(mapping.path)
-        self.origin = None if mapping.path == SHARDS else Origin.parse(mapping.backend)
-        files = FileCredentials(
-            mapping.backend_server_ca, mapping.proxy_client_cert, mapping.proxy_client_key
-        )
-        # `--as` is the shard's to judge, by the rights of the caller that it sees.
-        self.vouching = FrontProxy(
-            files,
-            user_header=mapping.user_header,
-            group_header=mapping.group_header,
-            extra_prefix=mapping.extra_header_prefix,
-            keep_impersonation=True,
-        )
-        self.passing = Unchanged(files)
-        counter = metrics.counter("kcp_requests_total", "Requests forwarded, by mapping.", ("mapping",))
-        self.requests = counter.labels(mapping.path)
 
 
 class Route(NamedTuple):
@@ -89,8 +67,8 @@ class Kcp:
         return self._follower.describe() if self._follower else {"problem": "", "shards": []}
 
     async def check(self) -> list[tuple[str, str]]:
-        """What the gateway's own logins must be able to read, each with its problem or ""."""
-        return await self._follower.check() if self._follower else []
+        """Tries every login and right that serving needs. Gives each attempt with its problem, or ""."""
+        return await check_all(self._http, self._backends, self._follower)
 
     async def route(self, request: Request, call_next: Handler) -> Response:
         """Leaves in `request.path` the API path within the workspace."""

@@ -23,7 +23,7 @@ POLL_SECONDS = 0.5
 # A shard that has sent nothing for this long no longer holds up readiness.
 PATIENCE_SECONDS = 5.0
 
-_SHARDS = "/clusters/root/apis/core.kcp.io/v1alpha1/shards"
+SHARDS_PATH = "/clusters/root/apis/core.kcp.io/v1alpha1/shards"
 _EXPORT = "/clusters/root/apis/apis.kcp.io/{}/apiexports/tenancy.kcp.io"
 _CLUSTERS = "/clusters/*/apis/core.kcp.io/v1alpha1/logicalclusters"
 _TENANCY = "/clusters/*/apis/tenancy.kcp.io/v1alpha1"
@@ -42,9 +42,9 @@ class Follower:
         # Each shard's address replaces this kubeconfig's server, which kcp's tools leave out.
         shards = config.shards_kubeconfig or config.root_kubeconfig
         self._credentials = load_credentials(shards, server="https://shard.invalid")
-        self._root = Cluster("root", http, root, metrics, [root.server.removesuffix("/clusters/root")])
+        self.root = Cluster("root", http, root, metrics, [root.server.removesuffix("/clusters/root")])
         self._listed = Mirror(objects.read_shard, self._shard_changed, key=lambda item: item.meta.name)
-        self._shards = Informer(self._root, _SHARDS, self._listed)
+        self._shards = Informer(self.root, SHARDS_PATH, self._listed)
         self._identity = ""
         self._problem = ""
         self._tasks = Tasks()
@@ -69,28 +69,29 @@ class Follower:
     def describe(self) -> dict[str, Any]:
         return {"problem": self._problem or str(self._shards.error or ""), "shards": self._describe_shards()}
 
-    async def check(self) -> list[tuple[str, str]]:
-        """Asks for all that `run` would follow. Gives each attempt with its problem, or ""."""
+    async def read_shards(self) -> list[Shard]:
+        """Reads the root shard once, for a check. Raises StatusError."""
+        self._identity = await self._read_identity()
+        listed = await self.root.json("GET", SHARDS_PATH)
         try:
-            self._identity = await self._read_identity()
-            listed = await self._root.json("GET", _SHARDS)
             urls = {item["metadata"]["name"]: item["spec"]["baseURL"] for item in listed["items"]}
-            shards = [Shard(name, Origin.parse(url), self._index) for name, url in urls.items()]
-        except (StatusError, KeyError, TypeError, ValueError) as error:
-            return [("read the API identity and the Shards on the root shard", str(error))]
+            return [Shard(name, Origin.parse(url), self._index) for name, url in urls.items()]
+        except (KeyError, TypeError, ValueError) as error:
+            raise StatusError(502, f"a Shard has no usable spec.baseURL: {error}") from None
 
-        async def attempt(shard: Shard, path: str) -> tuple[str, str]:
-            what = f"list {path.rpartition('/')[2].partition(':')[0]} on shard {shard.name}"
-            try:
-                await self._cluster(shard).json("GET", f"{path}?limit=1")
-            except StatusError as error:
-                return what, error.message
-            return what, ""
+    def client(self, shard: Shard) -> Cluster:
+        return Cluster(shard.name, self._http, self._credentials, self._metrics, [shard.origin.url])
 
-        found = await asyncio.gather(
-            *(attempt(shard, path) for shard in shards for path in self._kinds(shard))
-        )
-        return [("read the API identity and the Shards on the root shard", ""), *found]
+    def kinds(self, shard: Shard) -> dict[str, Mirror[Any]]:
+        """What to follow on a shard, by path. Routing needs the first two."""
+        kinds: dict[str, Mirror[Any]] = {
+            _CLUSTERS: shard.clusters,
+            f"{_TENANCY}/workspaces:{self._identity}": shard.children,
+        }
+        if self._with_logins:
+            kinds[f"{_TENANCY}/workspacetypes:{self._identity}"] = shard.types
+            kinds[f"{_TENANCY}/workspaceauthenticationconfigurations:{self._identity}"] = shard.issuers
+        return kinds
 
     async def _await_identity(self) -> None:
         while not self._identity:
@@ -106,11 +107,11 @@ class Follower:
     async def _read_identity(self) -> str:
         """The hash that wildcard requests put after the name of a tenancy.kcp.io resource."""
         try:
-            export = await self._root.json("GET", _EXPORT.format("v1alpha2"))
+            export = await self.root.json("GET", _EXPORT.format("v1alpha2"))
         except StatusError as error:
             if error.code != 404:
                 raise
-            export = await self._root.json("GET", _EXPORT.format("v1alpha1"))
+            export = await self.root.json("GET", _EXPORT.format("v1alpha1"))
         match export:
             case {"status": {"identityHash": str(identity)}} if re.fullmatch(r"\w+", identity, re.ASCII):
                 return identity
@@ -121,7 +122,7 @@ class Follower:
         count, deadline = -1, 0.0
         while any(not each.tried.is_set() for _, informers in self._following.values() for each in informers):
             shards = self._index.shards.values()
-            now = sum(len(mirror.items) for shard in shards for mirror in self._kinds(shard).values())
+            now = sum(len(mirror.items) for shard in shards for mirror in self.kinds(shard).values())
             if now != count:
                 count, deadline = now, loop.time() + PATIENCE_SECONDS
             elif loop.time() > deadline:
@@ -141,26 +142,12 @@ class Follower:
         log.info("shard %s is at %s", name, origin.url)
         shard = self._index.shards.setdefault(name, Shard(name, origin, self._index))
         shard.origin = origin
-        cluster = self._cluster(shard)
-        informers = [Informer(cluster, path, mirror) for path, mirror in self._kinds(shard).items()]
+        cluster = self.client(shard)
+        informers = [Informer(cluster, path, mirror) for path, mirror in self.kinds(shard).items()]
         self._following[name] = (
             self._tasks.spawn(_follow(shard, informers), f"follow shard {name}"),
             informers,
         )
-
-    def _cluster(self, shard: Shard) -> Cluster:
-        return Cluster(shard.name, self._http, self._credentials, self._metrics, [shard.origin.url])
-
-    def _kinds(self, shard: Shard) -> dict[str, Mirror[Any]]:
-        """What to follow on a shard, by path. Routing needs the first two."""
-        kinds: dict[str, Mirror[Any]] = {
-            _CLUSTERS: shard.clusters,
-            f"{_TENANCY}/workspaces:{self._identity}": shard.children,
-        }
-        if self._with_logins:
-            kinds[f"{_TENANCY}/workspacetypes:{self._identity}"] = shard.types
-            kinds[f"{_TENANCY}/workspaceauthenticationconfigurations:{self._identity}"] = shard.issuers
-        return kinds
 
     def _describe_shards(self) -> list[dict[str, Any]]:
         described = []
