@@ -113,7 +113,7 @@ class Kcp:
 
     def announce(self, kind, numbers):
         """A function that sends these workspaces' events, which are encoded beforehand."""
-        lines = {collection: b"" for collection in (self.workspaces, *self.clusters.values())}
+        lines = dict.fromkeys((self.workspaces, *self.clusters.values()), b"")
         for number in numbers:
             workspace, cluster = self.objects(number)
             lines[self.workspaces] += event(kind, workspace)
