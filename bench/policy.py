@@ -40,14 +40,15 @@ def forwarded_list(bench, issuer, authentication):
 
     def load(gateway, token):
         url, headers = f"{gateway.url}{COLLECTION}?limit=500", {"Authorization": f"Bearer {token}"}
-        return bench.h2load(url, bench.scale(10_000, 4000), headers=headers, process=gateway.process)
+        return bench.h2load(url, 2000, headers=headers, process=gateway.process)
 
     contenders = {
         "plain": partial(load, plain, PLAIN_TOKEN),
         "guarded": partial(load, guarded, issuer.token(groups=["tenants"])),
     }
     medians(contenders, 1)  # opens the connections and verifies the tokens
-    cpu = {name: found.cpu * 1e6 for name, found in medians(contenders, bench.scale(15, 7)).items()}
+    # Many short turns, since the difference is smaller than the machine's drift over a long one.
+    cpu = {name: found.cpu * 1e6 for name, found in medians(contenders, bench.scale(61, 21)).items()}
     measure = "5 KB LIST with a JWT, a scope and a limit: CPU"
     yield Row(measure, cpu["guarded"], "µs", "kubefront without them", cpu["plain"], at_most=1.15)
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kubefront.kube.names import is_label_key, is_label_value
+from kubefront.kube.names import is_label_key, is_label_value, parse_integer
 
 Operator = Literal["in", "notin", "exists", "!", ">", "<"]
 
@@ -17,7 +17,6 @@ Operator = Literal["in", "notin", "exists", "!", ">", "<"]
 _TOKEN = re.compile(r"[ \t\r\n]*(!=|==|[=!(),<>]|[^=!(),<> \t\r\n\0]+)\0?")
 _END = ""
 _SYMBOLS = frozenset({"!=", "==", "=", "!", "(", ")", ",", "<", ">", _END})
-_INTEGER = re.compile(r"([+-]?)0*([0-9]{1,19})")
 
 _FIELD_TERM = re.compile(r"(?:[^\\,]|\\.?)+", re.DOTALL)
 _FIELD_OPERATOR = re.compile(r"!=|==|=")
@@ -48,7 +47,7 @@ class Requirement:
             return self.operator == "!"
         if self.operator in ("exists", "!"):
             return self.operator == "exists"
-        number, bound = _int64(value), _int64(min(self.values))
+        number, bound = parse_integer(value), parse_integer(min(self.values))
         if number is None or bound is None:
             return False
         return number > bound if self.operator == ">" else number < bound
@@ -147,7 +146,7 @@ class _LabelParser:
                 return Requirement(key, "notin" if operator == "!=" else "in", frozenset({value}))
             case ">" | "<":
                 value = self._value()
-                if _int64(value) is None:
+                if parse_integer(value) is None:
                     raise _unexpected(value, f"an integer after {operator}")
                 return Requirement(key, ">" if operator == ">" else "<", frozenset({value}))
         raise _unexpected(operator, "one of in, notin, =, ==, !=, > and <")
@@ -201,14 +200,6 @@ def _unexpected(token: str, wanted: str) -> SelectorError:
 
 def _quote(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:80] + "...")
-
-
-def _int64(text: str) -> int | None:
-    found = _INTEGER.fullmatch(text)
-    if found is None:
-        return None
-    number = int(found[1] + found[2])
-    return number if -(2**63) <= number < 2**63 else None
 
 
 def _label_text(requirement: Requirement) -> str:

@@ -5,8 +5,9 @@ from typing import Any
 import msgspec
 
 from kubefront.kube import document
-from kubefront.kube.info import RequestInfo, is_true, parse_integer
+from kubefront.kube.info import RequestInfo, is_true
 from kubefront.kube.meta import Meta
+from kubefront.kube.names import parse_integer
 from kubefront.kube.query import Query
 from kubefront.kube.status import StatusError
 
