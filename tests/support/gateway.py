@@ -168,9 +168,11 @@ class GatewayThread(GatewayUnderTest):
 class GatewayProcess(GatewayUnderTest):
     """`kubefront serve --config`, on ports that it keeps across restarts."""
 
-    def __init__(self, plane, cluster=None, *, env=None, **settings):
+    def __init__(
+        self, plane, cluster=None, *, env=None, program=(sys.executable, "-m", "kubefront"), **settings
+    ):
         super().__init__(plane, cluster, **settings)
-        self._env = env
+        self._env, self._program = env, program
         self.url = f"https://{self.config['listen']['address']}"
         self.admin_url = f"http://{self.config['admin']['address']}"
 
@@ -190,7 +192,7 @@ class GatewayProcess(GatewayUnderTest):
         self.process.kill()
 
     def start(self, wait=True):
-        command = [sys.executable, "-m", "kubefront", "serve", "--config", self.config_file]
+        command = [*self._program, "serve", "--config", self.config_file]
         self.process = self.plane.sandbox.spawn("kubefront", command, self._env)
         if wait:
             self.process.wait_until(self.is_ready)
