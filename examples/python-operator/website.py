@@ -16,10 +16,11 @@ def website(owner: Owner) -> None:
         "volumes": [{"name": "html", "configMap": {"name": owner.name}}],
     }
     spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
-    page = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"index.html": owner.object["spec"]["html"]}}
-    server = {"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}
-
     where = {"name": owner.name, "namespace": owner.namespace}
+    data = {"index.html": owner.object["spec"]["html"]}
+    page = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": where, "data": data}
+    server = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": where, "spec": spec}
+
     apply = {"field_manager": "website", "force": True, "_content_type": "application/apply-patch+yaml"}
     with config.new_client_from_config(owner.kubeconfig) as api:
         client.CoreV1Api(api).patch_namespaced_config_map(body=page, **where, **apply)

@@ -64,8 +64,14 @@ class Kubeconfig:
 
     def client(self, auth=None):
         """A client with no login, unless `auth` gives one."""
+        return httpx.Client(auth=auth, **self._options())
+
+    def async_client(self):
+        return httpx.AsyncClient(**self._options())
+
+    def _options(self):
         tls = ssl.create_default_context(cadata=self._ca)
-        return httpx.Client(base_url=self.url, verify=tls, auth=auth, trust_env=False, timeout=60)
+        return {"base_url": self.url, "verify": tls, "trust_env": False, "timeout": 60}
 
     def auth(self, owner):
         """The login of any object, built as the Operator SDK builds it."""

@@ -112,14 +112,19 @@ class Controller:
 
     async def remember(self, place: Placement) -> None:
         key, uid = place.owner.key, place.owner.reference.uid
+        if not self._is_watched(key):
+            return  # nothing would ever take the finalizer off
         seen = self._seen(key)
         known = self._decode(seen) if seen and seen.uid == uid else await self._records.read(key, uid)
         wanted = {records.place_name(place.resource, place.namespace)}
         if known is None or await self._hold(key, known, wanted) is None:
             raise StatusError(409, f"the owner {key} is gone, so nothing would delete this object")
 
+    def _is_watched(self, key: OwnerKey) -> bool:
+        return self._namespaces == ("",) or key.namespace in self._namespaces
+
     def _seen(self, key: OwnerKey) -> Seen | None:
-        if self._namespaces != ("",) and key.namespace not in self._namespaces:
+        if not self._is_watched(key):
             return None
         watch = self._dependents.watches.get(self._resource, key.namespace)
         return watch.items.get((key.namespace, key.name)) if watch else None
