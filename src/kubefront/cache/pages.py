@@ -35,6 +35,7 @@ def decode_token(text: str) -> tuple[int, str]:
         token = msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=_Token)
     except ValueError:
         raise Miss(Reason.PAGE) from None
-    if token.v != _FORM or token.rv <= 0 or not {"", ".", ".."}.isdisjoint(token.start.split("/")):
+    start = token.start.removeprefix("/")  # The server's watch cache writes one, and etcd's reader does not.
+    if token.v != _FORM or token.rv <= 0 or not {"", ".", ".."}.isdisjoint(start.split("/")):
         raise Miss(Reason.PAGE)
-    return token.rv, token.start
+    return token.rv, start

@@ -39,6 +39,7 @@ class Read(msgspec.Struct, gc=False):
     start: str = ""
     # Watches
     initial_events: bool = False
+    streaming_list: bool = False  # A bookmark marks the end of the initial events.
     bookmarks: bool = False
     timeout: int = 0
 
@@ -113,6 +114,7 @@ def _read_watch_options(read: Read, query: Query) -> None:
         usable = not match
     else:
         read.initial_events = is_true(query.get("sendInitialEvents"))
+        read.streaming_list = read.initial_events and read.bookmarks
         usable = match == "NotOlderThan" and bool(read.initial_events or read.version)
     if not usable:
         raise Miss(Reason.OPTIONS)

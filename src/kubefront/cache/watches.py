@@ -62,7 +62,7 @@ def _past(
 ) -> Iterator[bytes]:
     for entry in entries:
         yield view.codec.event(ADDED, entry.data)
-    if read.initial_events and read.bookmarks:
+    if read.streaming_list:
         yield view.codec.bookmark(version, ends_initial_events=True)
     for change in changes:
         if kind := event_type(change, read.selection):

@@ -1,0 +1,196 @@
+"""After random writes, the cache's answers and events are those of the API server, byte for byte."""
+
+import random
+
+import pytest
+
+from tests.cache.helpers import (
+    ANY,
+    EVERYTHING,
+    JSON,
+    MERGE,
+    PROTOBUF,
+    Watch,
+    as_metadata,
+    exactly,
+    hit,
+    is_hit,
+    named,
+    no_older_than,
+    ok,
+    path_of,
+    pod,
+    read_list,
+    version_of,
+    widget,
+)
+
+LABELS = {"role": ["a", "b", "c", ""], "v": ["1.1.0", "2"], "example.com/rank": ["1", "5", "10", "x"]}
+LABEL_TERMS = [
+    *("role=a", "role==b", "role!=a", "role=", "role in (a,b)", "role in (c,)", "role", "!role"),
+    *("v notin (1.1.0)", "v in (2)", "example.com/rank>2", "example.com/rank<7", "absent=x", "!absent"),
+]
+NAME_TERMS = ["metadata.name=o-3", "metadata.name!=o-1"]
+POD_TERMS = [
+    *("spec.nodeName=n1", "spec.nodeName=", "spec.nodeName!=n2", "status.phase=Running"),
+    *("status.phase!=Failed", "spec.hostNetwork=false", "spec.restartPolicy=Never"),
+]
+ROUNDS, WRITES, LISTS, WATCHES = 3, 30, 8, 5
+
+
+class World:
+    """Makes random writes to one kind, straight to the API server, and random requests for it."""
+
+    def __init__(self, plane, resource, seed):
+        self.random = random.Random(seed)
+        self.admin = plane.client()
+        self.resource = resource
+        self.group = plane.install_crd() if resource == "widgets" else ""
+        # "-" sorts before "/", so these keys are not in the order of their namespaces.
+        first = plane.namespace()
+        self.namespaces = [first, f"{first}-b"]
+        plane.request("POST", "/api/v1/namespaces", named(self.namespaces[1]))
+        self.existing = set()
+        self.made = 0
+
+    def path(self, namespace=""):
+        return path_of(self.resource, namespace, self.group)
+
+    def write(self):
+        place = self.random.choice(self.namespaces), f"o-{self.random.randrange(10)}"
+        target = f"{self.path(place[0])}/{place[1]}"
+        action = self.random.random()
+        if place not in self.existing:
+            self.create(*place)
+        elif action < 0.2:
+            ok(self.admin.delete(target, params={"gracePeriodSeconds": 0}))
+            self.existing.remove(place)
+        elif action < 0.5 and self.resource == "pods":
+            status = {"phase": self.random.choice(["Pending", "Running", "Failed"])}
+            ok(self.admin.patch(f"{target}/status", json={"status": status}, headers=MERGE))
+        else:
+            labels = {name: self.random.choice([*values, None]) for name, values in LABELS.items()}
+            ok(self.admin.patch(target, json={"metadata": {"labels": labels}}, headers=MERGE))
+
+    def create(self, namespace, name):
+        choose = self.random.choice
+        labels = {key: choose(values) for key, values in LABELS.items() if self.random.random() < 0.7}
+        text = 'é <&> "resourceVersion":"1" \u2028 \n'
+        if self.resource == "pods":
+            policy = choose(["Always", "Never"])
+            spec = {"nodeName": choose(["", "n1", "n2"]), "hostNetwork": choose([True, False])}
+            body = pod(name, labels, restartPolicy=policy, **spec)
+        elif self.group:
+            body = widget(self.group, name, labels, aaa={"metadata": {"resourceVersion": "1"}}, spec=text)
+        else:
+            body = named(name, labels, data={"text": text})
+        self.existing.add((namespace, name))
+        return version_of(self.admin.post(self.path(namespace), json=body))
+
+    def mark(self):
+        """A last write, whose version says when a reader has seen all the others."""
+        self.made += 1
+        return self.create(self.namespaces[0], f"mark-{self.made}")
+
+    def request(self, whole_objects):
+        """A path and selectors."""
+        fields = [*NAME_TERMS, *(f"metadata.namespace{op}{self.namespaces[1]}" for op in ("=", "!="))]
+        if self.resource == "pods" and whole_objects:
+            fields += POD_TERMS
+        selectors = {
+            "labelSelector": ",".join(self.random.sample(LABEL_TERMS, self.random.choice([0, 1, 1, 2]))),
+            "fieldSelector": ",".join(self.random.sample(fields, self.random.choice([0, 0, 1, 1, 2]))),
+        }
+        return self.path(self.random.choice(["", *self.namespaces])), selectors
+
+
+def formats(resource):
+    """Each format's Accept header for an object and for a list."""
+    whole = [JSON] if resource == "widgets" else [JSON, PROTOBUF]
+    trimmed = [(as_metadata(kind), as_metadata(kind, listing=True)) for kind in (JSON, PROTOBUF)]
+    return [(kind, kind) for kind in whole] + trimmed
+
+
+def compare_list(world, client, accept, marks):
+    path, selectors = world.request(";as=" not in accept)
+    headers = {"Accept": accept}
+    when = world.random.choice([ANY, no_older_than(marks[-1]), exactly(world.random.choice(marks))])
+    ours = client.get(path, params=selectors | when, headers=headers)
+    version, _, items = read_list(ours)
+    theirs = world.admin.get(path, params=selectors | exactly(version), headers=headers)
+    assert is_hit(ours), ours.url
+    assert ours.content == theirs.content, ours.url
+    assert ours.headers["content-type"] == theirs.headers["content-type"]
+    if "metadata.namespace=" not in selectors["fieldSelector"]:
+        assert read_in_pages(world, client, path, selectors, version, headers) == items, ours.url
+
+
+def read_in_pages(world, client, path, selectors, version, headers):
+    """Either side serves each page, so each has to understand the other's tokens."""
+    limit, items, position = world.random.randint(2, 9), [], exactly(version)
+    while position:
+        params = selectors | position | {"limit": limit}
+        ours, theirs = (side.get(path, params=params, headers=headers) for side in (client, world.admin))
+        assert is_hit(ours) or "metadata.name=" in selectors["fieldSelector"]
+        assert read_list(ours)[2] == read_list(theirs)[2], ours.url
+        page_version, token, page = read_list(world.random.choice([ours, theirs]))
+        assert page_version == version and len(page) <= limit
+        items += page
+        position = {"continue": token} if token else None
+    return items
+
+
+def compare_get(world, client, accept):
+    namespace, name = world.random.choice(sorted(world.existing))
+    target, headers = f"{world.path(namespace)}/{name}", {"Accept": accept}
+    ours, theirs = (side.get(target, params=ANY, headers=headers) for side in (client, world.admin))
+    assert is_hit(ours)
+    assert ours.content == theirs.content
+    assert ours.headers["content-type"] == theirs.headers["content-type"]
+
+
+@pytest.mark.parametrize(("resource", "seed"), [("pods", 1), ("pods", 2), ("configmaps", 3), ("widgets", 4)])
+def test_answers_and_events_equal_the_api_servers(plane, run_gateway, cleanup, resource, seed):
+    world = World(plane, resource, seed)
+    gateway = run_gateway({"cache": EVERYTHING})
+    client = gateway.client()
+    for _, accept in formats(resource):
+        hit(client, world.path(), accept=accept)
+    marks = [world.mark()]
+
+    def watch(side, path, params, accept):
+        return cleanup.enter_context(Watch(side, path, params, accept))
+
+    requests = []
+    for accept, _ in formats(resource):
+        for number in range(WATCHES):
+            path, selectors = world.request(";as=" not in accept) if number else (world.path(), {})
+            requests.append((path, selectors | {"resourceVersion": marks[0]}, accept))
+    live = [watch(client, *request) for request in requests]
+
+    for _ in range(ROUNDS):
+        for _ in range(WRITES):
+            world.write()
+        marks.append(world.mark())
+        ok(world.admin.get(world.path(), params=no_older_than(marks[-1])))
+        for one, many in formats(resource):
+            hit(client, world.path(), no_older_than(marks[-1]), many)
+            compare_get(world, client, one)
+            for _ in range(LISTS):
+                compare_list(world, client, many, marks)
+
+    # The same watches again from the start, and from nothing, which lists what is there as ADDED.
+    brief = [(path, params | {"timeoutSeconds": 2}, accept) for path, params, accept in requests]
+    brief += [(path, params | ANY, accept) for path, params, accept in brief]
+    pairs = [(watch(client, *request), watch(world.admin, *request)) for request in brief]
+    expected = [list(theirs.frames) for _, theirs in pairs]
+    assert len(expected[0]) > ROUNDS * WRITES / 2
+    for (ours, theirs), frames in zip(pairs, expected, strict=True):
+        assert ours.hit
+        assert ours.response.headers["content-type"] == theirs.response.headers["content-type"]
+        assert list(ours.frames) == frames, ours.response.url
+
+    gateway.reload({"cache": {"maxBytes": "2Gi"}})  # A new cache ends the old one's watches.
+    for ours, frames in zip(live, expected, strict=False):
+        assert ours.hit
+        assert list(ours.frames) == frames, ours.response.url

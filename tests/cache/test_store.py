@@ -1,0 +1,77 @@
+"""The store's indexes and history, against a plain dictionary."""
+
+import random
+
+import pytest
+
+from kubefront.cache import store as store_module
+from kubefront.cache.barriers import Barrier, merged
+from kubefront.cache.misses import Miss
+from kubefront.cache.pages import decode_token, encode_token
+from kubefront.cache.selection import Entry, select
+from kubefront.cache.store import Change, Store
+
+NAMESPACES = ["a", "a-b", "a0", "b"]
+LABELS = ["", "x=1", "x in (1,2)", "x", "!x", "x!=1", "x>1", "x=1,y=2", "z=1"]
+FIELDS = ["", "node=n1", "node=", "node!=n1", "metadata.name=o1", "metadata.namespace=a", "node=n1,node=n2"]
+
+
+def write(dice, store, model, version):
+    key = f"{dice.choice(NAMESPACES)}/o{dice.randrange(6)}"
+    if key in model and dice.random() < 0.3:
+        del model[key]
+        store.record(Change(version, store.remove(key, key), None, b"gone"))
+    else:
+        labels = {name: dice.choice("123") for name in "xy" if dice.random() < 0.6}
+        model[key] = entry = Entry(key, b"%d" % version, labels, (dice.choice(["", "n1", "n2"]),))
+        store.record(Change(version, store.put(entry), entry, entry.data))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_selection_at_any_remembered_version(seed, monkeypatch):
+    monkeypatch.setattr(store_module, "MAX_CHANGES", 40)
+    dice, store, model, past = random.Random(seed), Store(node_field=0), {}, {}
+    for version in range(1, 600):
+        write(dice, store, model, version)
+        past[version] = dict(model)
+        assert store.oldest == max(0, version - 40)
+        selection = select(
+            dice.choice(["", *NAMESPACES]), True, dice.choice(LABELS), dice.choice(FIELDS), ["node"]
+        )
+        when, start = dice.randint(max(1, store.oldest), version), dice.choice(["", "a/o2\0", "a0/o4\0"])
+        expected = [
+            entry for key, entry in sorted(past[when].items()) if key >= start and selection.matches(entry)
+        ]
+        assert list(filter(selection.matches, store.candidates(selection, when, start))) == expected
+
+    for key in model:
+        store.remove(key, key)
+    store.trim_history(0)
+    assert store.size == 0 and not store._index
+
+
+@pytest.mark.parametrize(
+    ("namespace", "labels", "fields"),
+    [("n7", "", ""), ("", "app=7", ""), ("", "rare", ""), ("", "", "node=7"), ("n7", "", "metadata.name=o7")],
+)
+def test_the_work_of_a_list_follows_its_answer(namespace, labels, fields):
+    store = Store(node_field=0)
+    for number in range(2000):
+        share = number % 100
+        own = {"app": str(share), **({"rare": str(number)} if share == 7 else {})}
+        store.put(Entry(f"n{share}/o{number}", b"", own, (str(share),)))
+    assert 1 <= len(store.candidates(select(namespace, True, labels, fields, ["node"]))) <= 20
+
+
+def test_merged_barriers_hold_back_no_less():
+    barriers = [Barrier("a", "x", 5), Barrier("b", "y", 9), Barrier("c", "z", 0, {"uid"}), Barrier("d", "")]
+    *kept, joined = merged(barriers)
+    assert kept == barriers[2:]
+    assert joined.version == 9 and joined.concerns("a", "x") and joined.concerns("b", "y")
+
+
+@pytest.mark.parametrize("key", ["", "a//b", "../a", "a/./b"])
+def test_tokens_whose_key_the_server_would_refuse(key):
+    assert decode_token(encode_token(7, "ns/name")) == (7, "ns/name\0")
+    with pytest.raises(Miss):
+        decode_token(encode_token(7 if key else 0, key))
