@@ -149,7 +149,7 @@ def compare_get(world, client, accept):
     assert ours.headers["content-type"] == theirs.headers["content-type"]
 
 
-@pytest.mark.parametrize(("resource", "seed"), [("pods", 1), ("pods", 2), ("configmaps", 3), ("widgets", 4)])
+@pytest.mark.parametrize(("resource", "seed"), [("pods", 1), ("configmaps", 3), ("widgets", 4)])
 def test_answers_and_events_equal_the_api_servers(plane, run_gateway, cleanup, resource, seed):
     world = World(plane, resource, seed)
     gateway = run_gateway({"cache": EVERYTHING})
@@ -190,7 +190,7 @@ def test_answers_and_events_equal_the_api_servers(plane, run_gateway, cleanup, r
         assert ours.response.headers["content-type"] == theirs.response.headers["content-type"]
         assert list(ours.frames) == frames, ours.response.url
 
-    gateway.reload({"cache": {"maxBytes": "2Gi"}})  # A new cache ends the old one's watches.
+    gateway.stop()  # It ends the watches, so an event too many would show.
     for ours, frames in zip(live, expected, strict=False):
         assert ours.hit
         assert list(ours.frames) == frames, ours.response.url

@@ -46,7 +46,7 @@ def held(gateway, **labels):
 
 
 def test_only_named_kinds_and_namespaces_are_held(run_gateway, upstream, admin, plane, namespace):
-    cache = {"resources": ["cm", "nodes", "deployments.apps"], "namespaces": [namespace]}
+    cache = {"resources": ["configmaps", "nodes", "deployments.apps"], "namespaces": [namespace]}
     gateway = run_gateway({"servers": [upstream.url], "cache": cache})
     client, path = gateway.client(), path_of("configmaps", namespace)
     ok(admin.post(path, json=named("a")))
@@ -62,8 +62,8 @@ def test_only_named_kinds_and_namespaces_are_held(run_gateway, upstream, admin, 
 
 
 def test_a_name_that_the_cluster_does_not_serve_is_reported(run_gateway, caplog):
-    run_gateway({"cache": {"resources": ["podz"]}})
-    eventually(lambda: "cache.resources names podz" in caplog.text)
+    run_gateway({"cache": {"resources": ["deploymentz.apps"]}})
+    eventually(lambda: "cache.resources names deploymentz.apps" in caplog.text)
 
 
 def test_idle_informers_stop_unless_named_or_watched(run_gateway, monkeypatch, caches):

@@ -128,7 +128,7 @@ def test_every_built_in_kind_is_answered_as_the_server_would(client, admin):
     compared = 0
     for group in groups:
         name, version = group["metadata"].get("name", ""), group["versions"][0]
-        if "." in name and not name.endswith(".k8s.io") or name.startswith("metrics"):
+        if ("." in name and not name.endswith(".k8s.io")) or name.startswith("metrics"):
             continue
         root = f"/apis/{name}/{version['version']}" if name else "/api/v1"
         for resource in version.get("resources", ()):

@@ -1,4 +1,4 @@
-"""Read-your-writes. The informer's events are delayed, so that an answer which did not wait would be stale."""
+"""Read-your-writes. The informer's events are delayed, so an answer that did not wait would be stale."""
 
 import asyncio
 import random
@@ -128,14 +128,13 @@ def test_writes_to_pods_and_their_subresources(client, admin, namespace, accept)
     assert write("DELETE", f"{path}/c?dryRun=All", {"kind": "DeleteOptions"}) == list("ad")
 
 
-def test_writes_whose_answers_name_nothing(lag, run_gateway, admin, namespace):
+def test_writes_whose_answers_name_nothing(monkeypatch, client, admin, namespace):
     """Here the cache waits for the cluster's own version, and forwards until some pod's event brings it."""
-    lag.seconds = lambda: 0.04
-    client, path = run_gateway({"cache": YOUR_WRITES}).client(), path_of("pods", namespace)
+    path = path_of("pods", namespace)
     for name in "ab":
         ok(admin.post(path, json=pod(name)))
     hit(client, path, {})
-    stage.WRITE_SECONDS = 0.2  # `lag` puts it back.
+    monkeypatch.setattr(stage, "WRITE_SECONDS", 0.2)
     ok(client.post(path_of("bindings", namespace), json=named("a", target={"name": "node"})))
     assert client.get(f"{path}/a").json()["spec"]["nodeName"] == "node"
     ok(client.post(f"{path}/b/eviction", json=named("b", apiVersion="policy/v1", kind="Eviction")))

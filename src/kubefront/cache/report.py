@@ -10,6 +10,7 @@ import prometheus_client
 
 from kubefront.cache.misses import Reason
 from kubefront.cache.view import View
+from kubefront.cache.views import name_of
 from kubefront.runtime.metrics import Metrics
 
 # Kinds come from discovery, but CRDs may come and go without end.
@@ -22,10 +23,6 @@ _GAUGES = {
     "watchers": ("cache_watchers", "Watches being served from memory."),
     "lagSeconds": ("cache_lag_seconds", "How long the informer is known to have been behind."),
 }
-
-
-def name_of(group: str, resource: str) -> str:
-    return f"{resource}.{group}" if group else resource
 
 
 class Report:

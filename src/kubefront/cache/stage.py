@@ -10,11 +10,11 @@ from kubefront.cache.follower import Follower, FollowerSink
 from kubefront.cache.lists import answer_get, answer_list, hit_headers
 from kubefront.cache.misses import Miss, Reason
 from kubefront.cache.reads import Read, parse_read
-from kubefront.cache.report import OTHER, Report, name_of
+from kubefront.cache.report import OTHER, Report
 from kubefront.cache.selection import key_of
 from kubefront.cache.store import Store
 from kubefront.cache.view import View
-from kubefront.cache.views import Views
+from kubefront.cache.views import Views, name_of
 from kubefront.cache.watches import stream_watch
 from kubefront.cache.writes import WRITE_VERBS, Writes
 from kubefront.client.catalog import Resource

@@ -1,6 +1,7 @@
 """Which views exist. They start on first use, and stop when idle, outdated, stuck or too large."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -34,9 +35,8 @@ class Views:
         self.running = asyncio.Event()
         self.size = 0
         self._cluster = cluster
-        self._names = config.resources
         self._any_kind = "*" in config.resources
-        self._named = {_kind_of(name) for name in config.resources}
+        self._named = {_kind_of(name) for name in config.resources if name != "*"}
         self._namespaces = frozenset(config.namespaces)
         self._max_bytes = config.max_bytes
         self._views: dict[_Kind, dict[_Variant, View]] = {}
@@ -96,7 +96,7 @@ class Views:
         unsubscribe = self._cluster.catalog.subscribe(self._close_outdated)
         try:
             async with self._tasks:
-                self._tasks.spawn(self._resolve_names(), "cache names")
+                self._tasks.spawn(self._check_names(), "cache names")
                 self.running.set()
                 try:
                     while True:
@@ -150,24 +150,21 @@ class Views:
             self._too_large[_place(view)] = time.monotonic() + TOO_LARGE_SECONDS
             view.close()
 
-    async def _resolve_names(self) -> None:
-        """Accept names as kubectl does, such as `deploy`, and say which ones name nothing."""
-        catalog = self._cluster.catalog
-        for name in self._names:
-            if name == "*":
-                continue
-            while True:
-                try:
-                    resource = await catalog.find(name)
-                    break
-                except StatusError:  # Discovery cannot be read yet, which others report.
-                    await asyncio.sleep(5)
-            if resource is not None:
-                self._named.add((resource.group, resource.name))
-            else:
-                log.warning(
-                    "cache.resources names %s, which cluster %s does not serve", name, self._cluster.name
-                )
+    async def _check_names(self) -> None:
+        """A misspelt name would otherwise show only as misses."""
+        for group, name in sorted(self._named):
+            with contextlib.suppress(StatusError):  # That discovery cannot be read is for others to report.
+                found = await self._cluster.catalog.find(name_of(group, name))
+                if found is None or found.name != name:
+                    log.warning(
+                        "cache.resources names %s, which cluster %s does not serve under that name",
+                        name_of(group, name),
+                        self._cluster.name,
+                    )
+
+
+def name_of(group: str, resource: str) -> str:
+    return f"{resource}.{group}" if group else resource
 
 
 def _kind_of(name: str) -> _Kind:
