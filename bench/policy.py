@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench.harness import BenchError, Row, medians
+from bench.harness import BenchError, Row
 from tests.authn.issuer import Issuer, write_file
 from tests.support import Plane, eventually, rule
 
@@ -37,20 +37,18 @@ def forwarded_list(bench, issuer, authentication):
     cluster = {"servers": [bench.origin({COLLECTION: listing}).url]}
     plain = bench.gateway(cluster)
     guarded = bench.gateway(cluster | {"scopes": [SCOPE]}, authentication=authentication, limits=[LIMIT])
+    jwt = issuer.token(groups=["tenants"])
 
-    def load(gateway, token):
+    def cpu(gateway, token):
         url, headers = f"{gateway.url}{COLLECTION}?limit=500", {"Authorization": f"Bearer {token}"}
-        return bench.h2load(url, 2000, headers=headers, process=gateway.process)
+        return bench.h2load(url, 1500, headers=headers, process=gateway.process).cpu * 1e6
 
-    contenders = {
-        "plain": partial(load, plain, PLAIN_TOKEN),
-        "guarded": partial(load, guarded, issuer.token(groups=["tenants"])),
-    }
-    medians(contenders, 1)  # opens the connections and verifies the tokens
-    # Many short turns, since the difference is smaller than the machine's drift over a long one.
-    cpu = {name: found.cpu * 1e6 for name, found in medians(contenders, bench.scale(61, 21)).items()}
+    # The difference is smaller than a machine's drift, so only neighbouring short turns are compared. The
+    # first pair opens the connections and verifies the tokens.
+    _, *pairs = [(cpu(guarded, jwt), cpu(plain, PLAIN_TOKEN)) for _ in range(bench.scale(82, 32))]
+    ours, baseline = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
     measure = "5 KB LIST with a JWT, a scope and a limit: CPU"
-    yield Row(measure, cpu["guarded"], "µs", "kubefront without them", cpu["plain"], at_most=1.15)
+    yield Row(measure, ours, "µs", "kubefront without them", baseline, at_most=1.15)
 
 
 def many_groups(bench, issuer, authentication):

@@ -3,7 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kubefront import Config
+from kubefront.gateway import explain
 from kubefront.kube import protobuf as pb
+from kubefront.kube.user import User
 from tests.policy.tenancy import (
     APPLY,
     GATEWAY,
@@ -234,3 +237,10 @@ def test_concurrent_patches_all_succeed_once(plane, space, tenant):
     with ThreadPoolExecutor(12) as pool:
         assert {response.status_code for response in pool.map(append, range(60))} == {200}
     assert sorted(space.read(path)["log"]) == list(range(60))
+
+
+async def test_explain_names_the_scope_and_writes_nothing(scoped, space):
+    path = space.add("configmaps", "x", INSIDE)
+    config, user = Config.load(scoped.config_file), User("ann", groups=["confined"])
+    assert "confined to tenant=a" in dict(await explain(config, "DELETE", path, user))["scopes"]
+    assert space.read(path)

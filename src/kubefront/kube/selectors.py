@@ -16,7 +16,6 @@ Operator = Literal["in", "notin", "exists", "!", ">", "<"]
 # The API server's lexer swallows a NUL that touches the end of a token, and stops at any other.
 _TOKEN = re.compile(r"[ \t\r\n]*(!=|==|[=!(),<>]|[^=!(),<> \t\r\n\0]+)\0?")
 _END = ""
-_SYMBOLS = frozenset({"!=", "==", "=", "!", "(", ")", ",", "<", ">", _END})
 
 _FIELD_TERM = re.compile(r"(?:[^\\,]|\\.?)+", re.DOTALL)
 _FIELD_OPERATOR = re.compile(r"!=|==|=")
@@ -173,7 +172,7 @@ class _LabelParser:
 
     def _value(self) -> str:
         value = self._take()
-        if value in _SYMBOLS or not is_label_value(value):
+        if value == _END or not is_label_value(value):
             raise _unexpected(value, "a label value")
         return value
 
