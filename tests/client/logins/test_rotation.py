@@ -59,7 +59,7 @@ async def test_a_refused_token_is_replaced_at_once_through_the_gateway(plane, wr
 
 async def test_a_plugin_is_run_as_kubectl_runs_it(write, agree, tokens, login_plugin):
     login_plugin.entry["provideClusterInfo"] = True
-    extensions = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "a", "n": 1}}]
+    extensions = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "a", "count": 1}}]
     assert await agree(write(login_plugin.gives(token=tokens["one"]), {"extensions": extensions})) == "one"
     theirs, ours = login_plugin.runs
     assert ours == theirs

@@ -1,0 +1,144 @@
+"""`kubefront serve` with no configuration file."""
+
+import re
+import signal
+import stat
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from kubefront.cli.personal import cluster_name
+from kubefront.config.cluster import CLUSTER_NAME
+from tests.cli.command import COMMAND, refusal
+from tests.support import FaultyUpstream, eventually
+
+ODD_NAMES = ["arn:aws:eks:eu:1:cluster/prod", "a/b", "a:b", "..", "y", "1e3", "集群 #1 100%?"]
+
+
+def own_kubeconfig(plane, path, untouched="https://127.0.0.1:1"):
+    """Each odd context logs in as another user, which shows where a request went."""
+    document = yaml.safe_load(plane.kubeconfig(namespace="shop").read_text())
+    cluster, login = document["clusters"][0]["cluster"], document["users"][0]["user"]
+    for number, name in enumerate(ODD_NAMES):
+        document["users"].append({"name": name, "user": {**login, "as": f"user-{number}"}})
+        document["contexts"].append({"name": name, "context": {"cluster": "test", "user": name}})
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "not-installed"}
+    document["users"].append({"name": "plugin", "user": {"exec": plugin}})
+    for name, entry, user in [
+        ("untouched", {"server": untouched}, "test"),
+        ("down", {"server": f"https://127.0.0.1:{plane.sandbox.port()}"}, "test"),
+        ("no-plugin", {}, "plugin"),
+        ("broken", {"certificate-authority-data": None, "certificate-authority": "gone.crt"}, "test"),
+    ]:
+        document["clusters"].append({"name": name, "cluster": cluster | entry})
+        document["contexts"].append({"name": name, "context": {"cluster": name, "user": user}})
+    path.write_text(yaml.safe_dump(document))
+    return path
+
+
+class Served:
+    def __init__(self, plane, *arguments, env=None):
+        self.process = plane.sandbox.spawn("kubefront", [*COMMAND, "serve", *arguments], env)
+        self.process.wait_until(lambda: "export KUBECONFIG=" in self.output())
+        self.kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", self.output())[1])
+        self.url = re.search(r"at (https://\S+)\. ", self.output())[1]
+        self.token = yaml.safe_load(self.kubeconfig.read_text())["users"][0]["user"]["token"]
+        self._plane = plane
+
+    def output(self):
+        return self.process.log.read_text()
+
+    def whoami(self, *arguments):
+        query = "-ojsonpath={.status.userInfo.username}"
+        return self._plane.kubectl("auth", "whoami", query, *arguments, kubeconfig=self.kubeconfig).stdout
+
+    def get(self, path, token=None):
+        headers = {"Authorization": f"Bearer {token or self.token}".encode()}
+        return httpx.get(self.url + path, headers=headers, verify=False, trust_env=False, timeout=60)
+
+
+@pytest.fixture(scope="module")
+def untouched(plane):
+    with FaultyUpstream(plane) as upstream:
+        yield upstream
+
+
+@pytest.fixture(scope="module")
+def served(plane, untouched, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serve")
+    source = own_kubeconfig(plane, folder / "config", untouched.url)
+    (folder / "out").touch(0o644)
+    served = Served(plane, "--kubeconfig", source, "--write-kubeconfig", folder / "out", "--admin-port=0")
+    yield served
+    served.process.kill()
+
+
+def test_kubectl_works_in_the_current_context_and_its_namespace(plane, served):
+    assert served.whoami() == "admin"
+    assert served.whoami("--as=bob") == "bob"
+    assert "in shop namespace" in plane.kubectl("get", "pods", kubeconfig=served.kubeconfig).stderr
+    assert served.get("/api/v1/namespaces/default").status_code == 200
+
+
+def test_every_context_keeps_its_name_and_its_login(served):
+    for number, name in enumerate(ODD_NAMES):
+        assert served.whoami("--context", name) == f"user-{number}"
+
+
+def test_cluster_names_are_url_safe_and_distinct():
+    contexts = [*ODD_NAMES, "a-b", "-", "x" * 300, "x" * 301, "a\n"]
+    names = set(map(cluster_name, contexts))
+    assert len(names) == len(contexts) and all(map(CLUSTER_NAME.fullmatch, names))
+    assert cluster_name("kind-dev.1") == "kind-dev.1"
+
+
+def test_a_context_is_connected_on_first_use(served, untouched):
+    assert served.whoami() == "admin"
+    assert served.get("/clusters/untouched/version", "wrong").status_code == 401
+    assert untouched.calls == []
+    assert served.whoami("--context=untouched") == "admin"
+    assert untouched.calls
+
+
+def test_broken_contexts_say_why_and_cost_only_themselves(served):
+    eventually(lambda: re.search("'broken' is left out: .*gone.crt", served.output()))
+    for name, why in {"down": "refused", "no-plugin": "not-installed cannot be run"}.items():
+        answer = served.get(f"/clusters/{name}/api/v1/pods")
+        assert answer.status_code == 503 and why in answer.json()["message"]
+    assert served.whoami() == "admin"
+
+
+def test_only_the_owner_gets_in(served):
+    assert stat.S_IMODE(served.kubeconfig.stat().st_mode) == 0o600
+    assert "client-key" not in served.kubeconfig.read_text()
+    assert httpx.get(served.url + "/api", verify=False, trust_env=False).status_code == 401
+    assert {served.get("/api", token).status_code for token in (served.token[:-1], "é")} == {401}
+    assert served.token not in served.output()
+
+
+def test_the_admin_port(served):
+    url = eventually(lambda: re.search(r"status page is at (\S+)", served.output()))[1]
+    assert httpx.get(url + "/readyz", trust_env=False).status_code == 200
+
+
+def test_defaults_and_ctrl_c(plane, tmp_path, cleanup):
+    source, port = own_kubeconfig(plane, tmp_path / "config"), plane.sandbox.port()
+    served = Served(plane, "--context=a/b", f"--port={port}", env={"KUBECONFIG": str(source)})
+    cleanup.callback(served.process.kill)
+    assert (served.url, served.whoami()) == (f"https://127.0.0.1:{port}", "user-1")
+    served.process.signal(signal.SIGINT)
+    assert served.process.wait(60) == 0
+    assert not served.kubeconfig.parent.exists()
+
+
+def test_refusals(plane, tmp_path):
+    source, other = plane.kubeconfig(), plane.kubeconfig()
+    before = source.read_text(), other.read_text()
+    serve = ("serve", "--kubeconfig", source)
+    assert "is the kubeconfig being served" in refusal(*serve, "--write-kubeconfig", source)
+    assert "is not from kubefront" in refusal(*serve, "--write-kubeconfig", other)
+    assert (source.read_text(), other.read_text()) == before
+    assert "no context is named tset; the nearest is test" in refusal(*serve, "--context", "tset")
+    assert "no kubeconfig at" in refusal("serve", env={"KUBECONFIG": str(tmp_path / "absent")})

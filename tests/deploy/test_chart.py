@@ -1,0 +1,192 @@
+"""The Helm chart on a real API server: its objects, its roles, and the gateway that it configures."""
+
+import base64
+import ssl
+from importlib.metadata import version
+
+import httpx
+import pytest
+import yaml
+
+from kubefront import Config
+from kubefront.cli.check.everything import check_everything
+from kubefront.client import credentials
+from tests.cli.command import kubefront
+from tests.deploy.release import CHART, Release
+from tests.support import eventually, rule
+
+SCOPE = {"resources": ["deployments.apps"], "labelSelector": "tenant=a"}
+FILTER = """
+async def mark(request, call_next):
+    response = await call_next(request)
+    response.headers["x-filtered"] = "yes"
+    return response
+"""
+
+
+@pytest.fixture
+def release(plane, tmp_path, monkeypatch):
+    def release(**values):
+        made = Release(plane, tmp_path, values)
+        monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", made.account)
+        for name, value in made.environment.items():
+            monkeypatch.setenv(name, value)
+        return made
+
+    return release
+
+
+def roles(release):
+    return [item for item in release.objects() if item["kind"] in ("Role", "ClusterRole")]
+
+
+async def complaints(release):
+    reports = await check_everything(Config.load(release.config_file), offline=False)
+    return [
+        (level, text) for report in reports for level, text in report.findings if "needs the right" in text
+    ]
+
+
+def test_the_gateway_serves_with_the_rendered_configuration_and_its_account(
+    plane, release, namespace, cleanup
+):
+    cluster = {"cache": {"resources": ["configmaps"], "namespaces": [namespace]}, "scopes": [SCOPE]}
+    installed = release(
+        cluster=cluster, config={"filters": ["mine:mark"]}, files={"mine.py": FILTER}
+    ).install()
+    check = ("check", "--config", installed.config_file)
+    report = kubefront(*check, command=installed.command)
+    assert report.returncode == 0 and "warning" not in report.stdout, report.stdout
+
+    process = plane.sandbox.spawn("kubefront", [*installed.command, *installed.arguments])
+    cleanup.callback(process.kill)
+    (container,) = installed.template["spec"]["containers"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+
+    def passes(probe):
+        get = container[probe]["httpGet"]
+        try:
+            return httpx.get(
+                f"http://127.0.0.1:{ports[get['port']]}{get['path']}", trust_env=False
+            ).is_success
+        except httpx.TransportError:
+            return False
+
+    process.wait_until(lambda: all(map(passes, ("startupProbe", "livenessProbe", "readinessProbe"))))
+    token = plane.token(namespace, "app")
+    rules = [rule("get list", "configmaps"), rule("get create", "deployments", "apps")]
+    plane.grant(rules, user=f"system:serviceaccount:{namespace}:app", namespace=namespace)
+    trust = ssl.create_default_context(cafile=installed.root / "etc/kubefront/tls/ca.crt")
+    # The certificates that Helm makes lack an extension that Python 3.13 asks for, and kubectl does not.
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    client = plane.client(token=token, url=f"https://127.0.0.1:{ports['https']}", verify=trust)
+    listing = f"/api/v1/namespaces/{namespace}/configmaps?resourceVersion=0"
+    eventually(lambda: client.get(listing).headers.get("x-cache") == "HIT")
+    assert client.get(listing).headers["x-filtered"] == "yes"
+    assert client.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/x").status_code == 404
+    assert f"{namespace}:app" in client.get("/api/v1/secrets").json()["message"]
+    assert "forbidden" not in process.log.read_text().lower()
+
+    role = next(role for role in roles(installed) if role["kind"] == "Role" and "configmaps" in str(role))
+    installed.set_rules(role, [])
+    report = kubefront(*check, command=installed.command)
+    assert report.returncode == 1
+    assert f"the cache needs the right to list configmaps in {namespace}" in report.stdout
+
+
+FEATURES = {
+    "everything": {
+        "cluster": {
+            "serversFrom": "endpointSlices",
+            "cache": {"resources": ["nodes", "jobs.batch"], "namespaces": ["default"]},
+            "scopes": [SCOPE],
+        },
+        "rbac": {"clusterScoped": ["nodes"]},
+    },
+    "passthrough": {"cluster": {"identity": "passthrough"}},
+    "self": {"cluster": {"identity": "self", "allow": [{"users": ["a"]}], "cache": {"resources": ["*"]}}},
+    "front proxy": {
+        "cluster": {
+            "identity": "frontProxy",
+            "frontProxy": {"certFile": "../secrets/front/tls.crt", "keyFile": "../secrets/front/tls.key"},
+            "aggregation": {"enabled": True},
+        },
+        "config": {"authentication": {"tokenReview": {"enabled": False}, "clientCAFile": "../tls/ca.crt"}},
+        "rbac": {"followDiscovery": False},
+        "secrets": ["front"],
+    },
+}
+
+
+@pytest.mark.parametrize("features", FEATURES)
+async def test_the_roles_hold_all_that_check_asks_for_and_no_rule_besides(plane, release, features):
+    installed = release(**FEATURES[features])
+    pair = {"tls.crt": plane.front_proxy.cert.read_text(), "tls.key": plane.front_proxy.key.read_text()}
+    secrets = f"/api/v1/namespaces/{installed.namespace}/secrets"
+    plane.request("POST", secrets, {"metadata": {"name": "front"}, "stringData": pair})
+    granted = roles(installed.install())
+    for role in granted:
+        installed.set_rules(role, role["rules"])
+    before = await complaints(installed)
+    if features == "front proxy":
+        assert {text.partition(" needs")[0] for _, text in before} == {
+            "noticing a change of discovery at once"
+        }
+    else:
+        assert before == []
+    for role in granted:
+        for removed in role["rules"]:
+            installed.set_rules(role, [kept for kept in role["rules"] if kept != removed])
+            assert await complaints(installed) != before, f"nothing needs {removed}"
+        installed.set_rules(role, role["rules"])
+
+
+async def test_impersonation_can_be_narrowed_to_names(release):
+    installed = release(rbac={"impersonate": {"users": ["ann"], "groups": ["dev"]}}).install()
+    role = next(role for role in roles(installed) if role["kind"] == "ClusterRole")
+    names = {entry["resources"][0]: entry.get("resourceNames") for entry in role["rules"]}
+    assert (names["users"], names["groups"]) == (["ann"], ["dev", "system:authenticated"])
+    installed.set_rules(role, role["rules"])
+    assert await complaints(installed) == []
+
+
+def test_the_workload_and_its_upgrade(plane, release):
+    installed = release(autoscaling={"enabled": True}, tls={"hosts": ["k8s.example", "10.0.0.1"]}).install()
+    template = installed.template
+    pods = f"/api/v1/namespaces/{installed.namespace}/pods?dryRun=All"
+    pod = plane.request("POST", pods, {"metadata": {"name": "admitted"}, "spec": template["spec"]})
+    assert pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+    budget = installed.get("poddisruptionbudgets", api="/apis/policy/v1")["spec"]["selector"]["matchLabels"]
+    for selector in (budget, installed.get("services")["spec"]["selector"]):
+        assert selector.items() <= template["metadata"]["labels"].items()
+    scaler = installed.get("horizontalpodautoscalers", api="/apis/autoscaling/v2")
+    assert scaler["spec"]["scaleTargetRef"]["name"] == installed.name
+
+    def certificate():
+        return base64.b64decode(installed.get("secrets", f"{installed.name}-tls")["data"]["tls.crt"])
+
+    first = certificate()
+    installed.install("--set=config.accessLog=false")
+    assert not Config.load(installed.config_file).access_log
+    assert (installed.template, certificate()) == (template, first), "a reload should do, with no new pods"
+    installed.install("--set=tls.hosts={new.example},config.admin.statusPage=off")
+    assert installed.template != template and certificate() != first
+
+
+def test_optional_objects(plane):
+    settings = (
+        "image.repository=r,serviceMonitor.enabled=true,serviceMonitor.labels.team=a,tls.secretName=mine"
+    )
+    plane.helm("lint", "--strict", CHART, "--set", settings)
+    rendered = yaml.safe_load_all(plane.helm("template", "kubefront", CHART, "--set", settings).stdout)
+    objects = {(item["kind"], item["metadata"]["name"]): item for item in rendered if item}
+    monitor, service = objects["ServiceMonitor", "kubefront"], objects["Service", "kubefront-metrics"]
+    assert monitor["metadata"]["labels"]["team"] == "a"
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    assert "Secret" not in {kind for kind, _ in objects}
+    assert "set image.repository" in plane.helm("template", CHART, check=False).stderr
+
+
+def test_the_chart_has_the_version_of_the_package():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("kubefront")
