@@ -9,7 +9,9 @@ import httpx
 import pytest
 import yaml
 
-from kubefront.cli.personal import cluster_name
+from kubefront.cli.outfile import refuse_to_overwrite
+from kubefront.cli.personal import cluster_name, serve_kubeconfig
+from kubefront.config import ConfigError
 from kubefront.config.cluster import CLUSTER_NAME
 from tests.cli.command import COMMAND, refusal
 from tests.support import FaultyUpstream, eventually
@@ -123,22 +125,35 @@ def test_the_admin_port(served):
     assert httpx.get(url + "/readyz", trust_env=False).status_code == 200
 
 
-def test_defaults_and_ctrl_c(plane, tmp_path, cleanup):
+def test_defaults_and_a_closed_terminal(plane, tmp_path, cleanup):
     source, port = own_kubeconfig(plane, tmp_path / "config"), plane.sandbox.port()
+    cleanup.callback(
+        signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    )  # undo any nohup
     served = Served(plane, "--context=a/b", f"--port={port}", env={"KUBECONFIG": str(source)})
     cleanup.callback(served.process.kill)
     assert (served.url, served.whoami()) == (f"https://127.0.0.1:{port}", "user-1")
-    served.process.signal(signal.SIGINT)
+    served.process.signal(signal.SIGHUP)
     assert served.process.wait(60) == 0
     assert not served.kubeconfig.parent.exists()
 
 
-def test_refusals(plane, tmp_path):
-    source, other = plane.kubeconfig(), plane.kubeconfig()
-    before = source.read_text(), other.read_text()
-    serve = ("serve", "--kubeconfig", source)
-    assert "is the kubeconfig being served" in refusal(*serve, "--write-kubeconfig", source)
-    assert "is not from kubefront" in refusal(*serve, "--write-kubeconfig", other)
-    assert (source.read_text(), other.read_text()) == before
-    assert "no context is named tset; the nearest is test" in refusal(*serve, "--context", "tset")
-    assert "no kubeconfig at" in refusal("serve", env={"KUBECONFIG": str(tmp_path / "absent")})
+def test_only_its_own_file_is_overwritten(plane, served, tmp_path):
+    refuse_to_overwrite(served.kubeconfig)
+    merged = yaml.safe_load(served.kubeconfig.read_text())
+    merged["users"].append({"name": "me"})
+    (tmp_path / "merged").write_text(yaml.safe_dump(merged))
+    (tmp_path / "notes").write_text("text")
+    for path in (plane.kubeconfig(), tmp_path / "merged", tmp_path / "notes", tmp_path):
+        with pytest.raises(ConfigError, match="is not from kubefront"):
+            refuse_to_overwrite(path)
+    source = served.kubeconfig
+    assert "being served" in refusal("serve", "--kubeconfig", source, "--write-kubeconfig", source)
+
+
+async def test_refusals(plane, tmp_path, monkeypatch):
+    with pytest.raises(ConfigError, match="no context is named tset; the nearest is test"):
+        await serve_kubeconfig(plane.kubeconfig(), "tset", 0, None, None)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    with pytest.raises(ConfigError, match="no kubeconfig at"):
+        await serve_kubeconfig(None, None, 0, None, None)

@@ -104,7 +104,13 @@ FEATURES = {
         "rbac": {"clusterScoped": ["nodes"]},
     },
     "passthrough": {"cluster": {"identity": "passthrough"}},
-    "self": {"cluster": {"identity": "self", "allow": [{"users": ["a"]}], "cache": {"resources": ["*"]}}},
+    "self": {
+        "cluster": {
+            "identity": "self",
+            "allow": [{"users": ["a"]}],
+            "cache": {"resources": ["*"], "namespaces": ["default"]},
+        },
+    },
     "front proxy": {
         "cluster": {
             "identity": "frontProxy",

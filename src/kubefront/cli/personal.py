@@ -1,5 +1,6 @@
 """`kubefront serve` with no configuration: the user's own contexts, on loopback, behind one token."""
 
+import asyncio
 import base64
 import contextlib
 import hashlib
@@ -9,6 +10,7 @@ import os
 import re
 import secrets
 import shlex
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -16,11 +18,11 @@ from pathlib import Path
 import yaml
 
 from kubefront.authn.bearer import header_token, remove_tokens
+from kubefront.cli.outfile import SERVE_USER, refuse_to_overwrite, write_private
 from kubefront.client.credentials import Credentials, KubeconfigCredentials
 from kubefront.client.kubeconfig import Kubeconfig
 from kubefront.config import AdminConfig, ClusterConfig, Config, ConfigError, ListenConfig, Match
 from kubefront.config.cluster import CLUSTER_NAME
-from kubefront.config.files import read_bytes
 from kubefront.gateway import Embedding, embed, serve
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.user import AUTHENTICATED, User
@@ -29,8 +31,6 @@ from kubefront.wire.pki import self_signed
 log = logging.getLogger(__name__)
 
 _YOU = User("you", groups=(AUTHENTICATED,))
-# The user entry of the written kubeconfig, by which a later run knows the file as its own.
-_LOGIN = "kubefront-serve"
 
 
 async def serve_kubeconfig(
@@ -50,13 +50,19 @@ async def serve_kubeconfig(
     )
     credentials = {cluster_name(name): login for name, login in logins.items()}
     gateway = embed(config, Embedding(certificate, _OneToken(token), lazy=True, credentials=credentials))
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
     with contextlib.ExitStack() as stack:
         path = destination or Path(stack.enter_context(tempfile.TemporaryDirectory()), "kubeconfig")
-        _refuse_to_overwrite(path, kubeconfig)
+        refuse_to_overwrite(path, kubeconfig.paths)
 
         def started() -> None:
-            _write_private(path, _kubeconfig_text(gateway.url, certificate[0], token, logins, current))
+            if not under_nohup:
+                # There is no file to reload, and the gateway must not outlive its terminal unnoticed.
+                asyncio.get_running_loop().add_signal_handler(
+                    signal.SIGHUP, signal.raise_signal, signal.SIGINT
+                )
+            write_private(path, _kubeconfig_text(gateway.url, certificate[0], token, logins, current))
             lines = [f"kubefront serves {len(logins)} of your contexts at {gateway.url}. To use it:"]
             lines.append(f"  export KUBECONFIG={shlex.quote(os.path.abspath(path))}")
             if gateway.admin_url:
@@ -117,7 +123,7 @@ def _kubeconfig_text(url: str, ca: bytes, token: str, logins: dict[str, Credenti
         entry = f"kubefront:{name}"
         clusters.append({"name": entry, "cluster": {"server": f"{url}/clusters/{name}", **trust}})
         contexts.append(
-            {"name": context, "context": {"cluster": entry, "user": _LOGIN, "namespace": login.namespace}}
+            {"name": context, "context": {"cluster": entry, "user": SERVE_USER, "namespace": login.namespace}}
         )
     document = {
         "apiVersion": "v1",
@@ -126,30 +132,7 @@ def _kubeconfig_text(url: str, ca: bytes, token: str, logins: dict[str, Credenti
         "current-context": current if current in logins else "",
         "clusters": clusters,
         "contexts": contexts,
-        "users": [{"name": _LOGIN, "user": {"token": token}}],
+        "users": [{"name": SERVE_USER, "user": {"token": token}}],
     }
     # Quoted throughout, since kubectl reads more bare words as booleans or numbers than PyYAML does.
     return yaml.safe_dump(document, sort_keys=False, default_style='"', width=sys.maxsize)
-
-
-def _refuse_to_overwrite(path: Path, source: Kubeconfig) -> None:
-    if not path.exists():
-        if not path.parent.is_dir():
-            raise ConfigError(f"--write-kubeconfig: the folder {path.parent} does not exist")
-    elif any(map(path.samefile, source.paths)):
-        raise ConfigError(f"--write-kubeconfig: {path} is the kubeconfig being served; name another file")
-    elif not path.is_file() or (path.stat().st_size and _LOGIN.encode() not in read_bytes(path)):
-        raise ConfigError(f"--write-kubeconfig: {path} exists and is not from kubefront; name another file")
-
-
-def _write_private(path: Path, text: str) -> None:
-    """The file appears whole, and at no moment can anyone else read it."""
-    path = path.resolve()
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".kubefront-")
-    try:
-        with open(descriptor, "w") as file:
-            file.write(text)
-        os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
