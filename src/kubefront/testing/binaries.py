@@ -1,12 +1,13 @@
 """Finds etcd, the Kubernetes programs and Helm: the ones the user names, else pinned conda-forge builds."""
 
 import asyncio
+import contextlib
 import fcntl
 import os
 import platform
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,11 +111,19 @@ class Binaries:
         # The rename comes last, so an interrupted download never looks like a finished one.
         staging = Path(f"{home}.partial")
         shutil.rmtree(staging, ignore_errors=True)
-        # A thread of its own, because the caller may be inside a running event loop.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(asyncio.run, _download(package, staging, self._progress)).result()
+        _run_aside(_download(package, staging, self._progress))
         (staging / "prefix" / "bin").rename(home)
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _run_aside(work: Coroutine[None, None, None]) -> None:
+    """Run on a thread of its own, as the caller may be inside an event loop. Ctrl-C cancels it."""
+    with contextlib.closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as pool:
+        task = loop.create_task(work)
+        try:
+            pool.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 def _user_cache() -> Path:
