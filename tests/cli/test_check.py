@@ -31,7 +31,7 @@ def test_exit_status_and_report(plane, files):
     bad = kubefront("check", "--config", files(credential="nobody").config_file)
     assert (bad.returncode, bad.stderr) == (1, "error: the check found 3 problems\n")
     assert "error    tokenReview needs the right to create tokenreviews.authentication.k8s.io" in bad.stdout
-    assert "identity impersonate needs the right to impersonate users, impersonate groups" in bad.stdout
+    assert "identity impersonate needs the right to impersonate users, groups, uids" in bad.stdout
 
 
 def test_offline_connects_to_nothing(files, upstream):
@@ -89,7 +89,7 @@ async def test_a_resource_that_the_cluster_does_not_serve(files):
     scope = {"resources": ["deployment.apps"], "labelSelector": "a"}
     gateway = files({"scopes": [scope]}, limits=[{"match": {"resources": ["job.batch/status"]}, "qps": 1}])
     assert await found(gateway, "error") == (
-        "scopes names deployment.apps, which the cluster does not serve; the nearest is deployments.apps"
+        "a scope names deployment.apps, which the cluster does not serve; the nearest is deployments.apps"
     )
     assert "a match names job.batch, which" in await found(gateway, "warning")
 
@@ -98,8 +98,8 @@ async def test_custom_kinds_are_cached_only_with_the_right_to_follow_crds(plane,
     group, user = plane.install_crd(), unique()
     plane.grant([rule("list watch", "widgets", group)], user=user)
     gateway = files({"cache": {"resources": [f"widgets.{group}"]}}, credential=user)
-    assert "caching custom kinds needs the right to list customresourcedef" in await found(gateway, "error")
-    assert "has the rights for the cache" in await found(gateway, "ok")
+    assert "caching custom kinds needs the right to list and watch custom" in await found(gateway, "error")
+    assert "the cache" in await found(gateway, "ok")
 
 
 async def test_an_issuer_that_is_down(plane, files):

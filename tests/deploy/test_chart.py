@@ -91,7 +91,7 @@ def test_the_gateway_serves_with_the_rendered_configuration_and_its_account(
     installed.set_rules(role, [])
     report = kubefront(*check, command=installed.command)
     assert report.returncode == 1
-    assert f"the cache needs the right to list configmaps in {namespace}" in report.stdout
+    assert f"the cache needs the right to list and watch configmaps in {namespace}" in report.stdout
 
 
 FEATURES = {
@@ -135,9 +135,7 @@ async def test_the_roles_hold_all_that_check_asks_for_and_no_rule_besides(plane,
         installed.set_rules(role, role["rules"])
     before = await complaints(installed)
     if features == "front proxy":
-        assert {text.partition(" needs")[0] for _, text in before} == {
-            "noticing a change of discovery at once"
-        }
+        assert {text.partition(" needs")[0] for _, text in before} == {"following discovery closely"}
     else:
         assert before == []
     for role in granted:

@@ -129,7 +129,7 @@ class _Trial:
         cached = (
             self._resources("cache", [n for n in config.cache.resources if n != "*"]) if config.cache else []
         )
-        scoped = self._resources("scopes", [name for scope in config.scopes for name in scope.resources])
+        scoped = self._resources("a scope", [name for scope in config.scopes for name in scope.resources])
         matches = [*config.allow, *(m for s in config.scopes for m in (s.match, s.except_) if m)]
         if len(self._whole.clusters) == 1:
             matches += [limit.match for limit in self._whole.limits]

@@ -4,11 +4,12 @@ The Helm chart grants the same rights, and its test holds the two together.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from kubefront.cli.check.report import Level, Report
+from kubefront.cli.check.report import Report
 from kubefront.client.catalog import Resource
 from kubefront.client.cluster import Cluster
 from kubefront.client.jwt import load_authentication
@@ -27,12 +28,13 @@ class Right(NamedTuple):
     purpose: str
     required: bool = True
 
-    def __str__(self) -> str:
+    @property
+    def target(self) -> str:
         wanted = self.attributes
         resource = wanted.resource + (f".{wanted.group}" if wanted.group else "")
         subresource = f"/{wanted.subresource}" if wanted.subresource else ""
         namespace = f" in {wanted.namespace}" if wanted.namespace else ""
-        return f"{wanted.verb} {wanted.path or resource}{subresource}{namespace}"
+        return f"{wanted.path or resource}{subresource}{namespace}"
 
 
 def rights(
@@ -59,16 +61,16 @@ def identity_rights(cluster: ClusterConfig, authentication: AuthenticationConfig
     for resource in ("uids", *(f"userextras/{key}" for key in _extra_keys(authentication))):
         yield from rights(["impersonate"], _AUTHN, resource, purpose)
     if tokens and cluster.identity == "impersonate":
-        yield from rights(["impersonate"], "", "serviceaccounts", "callers that are service accounts", False)
+        yield from rights(["impersonate"], "", "serviceaccounts", "serving service accounts", False)
 
 
 def discovery_rights(cluster: ClusterConfig, caches_custom_kinds: bool) -> Iterator[Right]:
     for path in ("/api", "/apis", "/version", "/openapi/v3"):
         yield Right(Attributes("get", path=path), "discovery")
-    yield Right(Attributes("get", path="/readyz"), "health checks", required=False)
+    yield Right(Attributes("get", path="/readyz"), "checking health", required=False)
     if cluster.servers_from:
         yield from rights(_FOLLOW, "discovery.k8s.io", "endpointslices", "serversFrom", namespace="default")
-    promptly = "noticing a change of discovery at once"
+    promptly = "following discovery closely"
     # Without them the cache cannot tell a CRD's kind from an extension server's, and forwards both.
     purpose = "caching custom kinds" if caches_custom_kinds else promptly
     yield from rights(
@@ -92,11 +94,11 @@ def cache_rights(cache: CacheConfig, named: Iterable[Resource]) -> Iterator[Righ
 def scope_rights(scoped: Iterable[Resource]) -> Iterator[Right]:
     for resource in scoped:
         if "get" in resource.verbs:
-            yield from rights(["get"], resource.group, resource.name, "scopes")
+            yield from rights(["get"], resource.group, resource.name, "scoping")
 
 
 async def check_rights(report: Report, cluster: Cluster, needed: Sequence[Right]) -> None:
-    """Asks the cluster about each right, and reports them by purpose."""
+    """Asks the cluster about each right, and reports those that are missing by their purpose."""
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def review(kind: str, spec: dict[str, Any]) -> Any:
@@ -111,15 +113,28 @@ async def check_rights(report: Report, cluster: Cluster, needed: Sequence[Right]
     if narrowed:
         rules = (await review("SelfSubjectRulesReview", {"namespace": "default"})).get("resourceRules") or ()
         narrowed = {right for right in narrowed if any(_for_some_names(rule, right) for rule in rules)}
-    for (purpose, required), group in groupby(needed, lambda right: (right.purpose, right.required)):
-        wanted = list(group)
-        if missing := [str(right) for right in wanted if right in refused - narrowed]:
-            level: Level = "error" if required else "warning"
-            report.add(level, f"{purpose} needs the right to {', '.join(dict.fromkeys(missing))}")
-        elif limited := [str(right) for right in wanted if right in narrowed]:
-            report.add("ok", f"has the rights for {purpose}; it may {' and '.join(limited)} by name only")
-        else:
-            report.add("ok", f"has the rights for {purpose}")
+    _report(report, needed, refused - narrowed)
+    if narrowed:
+        report.add("ok", f"may {_spell(right for right in needed if right in narrowed)} by name only")
+
+
+def _report(report: Report, needed: Sequence[Right], missing: set[Right]) -> None:
+    lacking = {right.purpose for right in missing}
+    if served := dict.fromkeys(right.purpose for right in needed if right.purpose not in lacking):
+        report.add("ok", f"has the rights for {', '.join(served)}")
+    for (purpose, required), group in groupby(
+        (right for right in needed if right in missing), lambda right: (right.purpose, right.required)
+    ):
+        report.add("error" if required else "warning", f"{purpose} needs the right to {_spell(group)}")
+
+
+def _spell(wanted: Iterable[Right]) -> str:
+    """Such as `list and watch pods, nodes; get secrets`."""
+    verbs_of: dict[str, list[str]] = defaultdict(list)
+    for right in dict.fromkeys(wanted):
+        verbs_of[right.target].append(right.attributes.verb)
+    alike = groupby(verbs_of, verbs_of.__getitem__)
+    return "; ".join(f"{' and '.join(verbs)} {', '.join(targets)}" for verbs, targets in alike)
 
 
 def _for_some_names(rule: dict[str, Any], right: Right) -> bool:
