@@ -38,7 +38,8 @@ def test_versions_sort_as_kubernetes_sorts_them():
 
 def test_releases_sort_by_number_whatever_a_vendor_appends():
     expected = ["", "v1.9.11", "v1.32.3-eks-abc", "v1.32.10+k3s1", "v1.34.0"]
-    assert sorted(reversed(expected), key=discovery.release_order) == expected
+    backwards = expected[::-1]
+    assert sorted(backwards, key=discovery.release_order) == expected
 
 
 def test_a_group_of_one_server_keeps_its_place_among_the_rest():

@@ -85,9 +85,9 @@ class Dispatcher:
         answer: Response | None = None  # the best so far, if no other server does better
         while True:
             server = left[0] if len(left) == 1 else self._pool.pick(left, first=first, resuming=resuming)
+            if not server.healthy:
+                server = self._last_resort(server, tried)
             trusted = server.healthy
-            if not trusted and self._has_hung(server):
-                raise NotSent(f"{server.url} has stopped answering")
             tried.append(server)
             try:
                 if read and len(left) > 1:
@@ -118,15 +118,25 @@ class Dispatcher:
                     return answer
             self._retries.labels(self._cluster, reason).inc()
 
+    def _last_resort(self, server: Server, tried: list[Server]) -> Server:
+        """Whom to ask when the best candidate is marked unhealthy. The mark may be wrong."""
+        if self._has_hung(server):
+            raise NotSent(f"{server.url} has stopped answering")
+        seed = self._seed_if_needed()
+        return server if seed is None or seed in tried else seed
+
+    def _seed_if_needed(self) -> Server | None:
+        """The kubeconfig's address is the only way to learn of new members when all the old have gone."""
+        return None if any(server.healthy for server in self._pool.members) else self._pool.seed
+
     def _has_hung(self, server: Server) -> bool:
         """Silence counts only while a peer answers. Otherwise it may be the gateway that is slow."""
         return server.health is Health.SILENT and any(peer.healthy for peer in self._pool.members)
 
     def _untried(self, info: RequestInfo, tried: list[Server], unread: bool = False) -> list[Server]:
-        pool = self._pool
         servers = [*self.candidates(info), *(self._routes.unread() if unread else ())]
-        if pool.seed is not None and not any(server.healthy for server in pool.members):
-            servers.append(pool.seed)  # the only way to learn of new members when all the old have gone
+        if seed := self._seed_if_needed():
+            servers.append(seed)
         return [server for server in servers if server not in tried and not self._has_hung(server)]
 
     @staticmethod

@@ -61,6 +61,9 @@ class Monitor:
                 await asyncio.Event().wait()
         finally:
             self._running = False
+            # After a reload, the successor's next check brings back the servers that are still listed.
+            for server in self._pool.members:
+                self._up.remove(self._cluster.name, server.url)
 
     def expect_change(self) -> None:
         """Reads every server's discovery now, and often until the change must have reached them all."""
@@ -90,7 +93,7 @@ class Monitor:
                 self._up.remove(self._cluster.name, server.url)
                 del self._wakers[server]
             return
-        self._up.labels(self._cluster.name, server.url).set(server.health is Health.READY)
+        self._report(server)
         if server not in self._probers:
             self._wakers[server] = asyncio.Event()
             self._probers[server] = self._tasks.spawn(self._keep_probing(server), f"probe {server.url}")
@@ -106,7 +109,8 @@ class Monitor:
             began = time.monotonic()
             await self._cluster.probe(server)
             waker.clear()
-            if server.health is Health.SILENT:
+            self._report(server)
+            if server.health in (Health.SILENT, Health.DOWN):
                 self._release_reads(server)
             lone = len(self._pool.members) == 1 and server.healthy
             period = LONE_PROBE_PERIOD if lone else PROBE_PERIOD
@@ -114,8 +118,11 @@ class Monitor:
                 async with asyncio.timeout(max(0.1, began + period - time.monotonic())):
                     await waker.wait()
 
+    def _report(self, server: Server) -> None:
+        self._up.labels(self._cluster.name, server.url).set(server.health is Health.READY)
+
     def _release_reads(self, server: Server) -> None:
-        """Lets the reads that wait on a silent server go to another."""
+        """Lets the reads that wait on a lost server go to another."""
         if any(peer.healthy for peer in self._pool.members):
             while server.waiting:
                 server.waiting.pop().reschedule(0)
