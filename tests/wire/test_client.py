@@ -1,8 +1,11 @@
 import asyncio
 import contextlib
 import random
+import socket
+import struct
 
 import pytest
+import uvloop
 
 from kubefront.wire.client import HttpClient
 from kubefront.wire.errors import Broken, NotSent, TimedOut
@@ -147,6 +150,24 @@ async def test_the_time_limit_covers_the_body(http, begun):
         with pytest.raises(TimedOut):
             await (await send(http, server.origin, timeout=0.3)).read()
         await async_eventually(lambda: server.closed)
+
+
+def test_a_reset_behind_unread_bytes_is_noticed_on_uvloop():
+    async def scenario():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            async with HttpClient(Limits(sweep=0.02)) as http:
+                origin = Origin.parse(f"http://127.0.0.1:{server.getsockname()[1]}")
+                call = asyncio.create_task(send(http, origin))
+                peer, _ = await asyncio.to_thread(server.accept)
+                await asyncio.to_thread(peer.recv, 1000)
+                # With no turn of the loop in between, both are waiting when it looks next.
+                peer.sendall(b"HTTP/1.1 2")
+                peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                peer.close()
+                with pytest.raises(Broken):
+                    await asyncio.wait_for(call, 10)
+
+    uvloop.run(scenario())
 
 
 async def test_idle_connections_are_closed():

@@ -16,6 +16,7 @@ from kubefront.wire.http2.client import Http2Client
 from kubefront.wire.limits import Limits
 from kubefront.wire.message import Response
 from kubefront.wire.origin import Origin as Origin
+from kubefront.wire.resets import LostResets
 from kubefront.wire.tls import ClientTLS
 from kubefront.wire.transport import Undecided, be_quiet_about_peers, speaks_http2
 
@@ -50,11 +51,13 @@ class HttpClient:
 
     async def __aenter__(self) -> Self:
         be_quiet_about_peers()
+        self._resets = LostResets()
         self._tasks.spawn(self._sweep(), "upstream sweep")
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._tasks.aclose()
+        self._resets.close()
         for pool in self._pools.values():
             for connection in list(pool.connections):
                 connection.abandon()
@@ -122,9 +125,10 @@ class HttpClient:
             tls = pool.tls or self._system_tls
             if tls is None:
                 tls = self._system_tls = await asyncio.to_thread(ClientTLS)
-            return await dial(
-                pool.origin, tls, http2, min(self._limits.connect, timeout or self._limits.connect)
-            )
+            limit = self._limits.connect
+            dialled = await dial(pool.origin, tls, http2, min(limit, timeout or limit))
+            self._resets.watch(dialled.transport)
+            return dialled
         finally:
             pool.waiting -= 1
 
@@ -174,6 +178,7 @@ class HttpClient:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(self._limits.sweep)
+            self._resets.sweep()
             now = time.monotonic()
             for key, pool in list(self._pools.items()):
                 for surplus in pool.idle[:-_MAX_IDLE]:

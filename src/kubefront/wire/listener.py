@@ -19,6 +19,7 @@ from kubefront.wire.http2.server import Http2Server
 from kubefront.wire.limits import Limits
 from kubefront.wire.message import Incoming, Peer, Response
 from kubefront.wire.origin import join_host_port
+from kubefront.wire.resets import LostResets
 from kubefront.wire.transport import (
     Undecided,
     be_quiet_about_peers,
@@ -81,6 +82,7 @@ class Listener:
 
     async def __aenter__(self) -> Self:
         be_quiet_about_peers()
+        self._resets = LostResets()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket.fileno(), self._accept)
         self._site.tasks.spawn(self._sweep(), "listener sweep")
@@ -91,6 +93,7 @@ class Listener:
         for connection in list(self._site.connections):
             connection.abort()
         await self._site.tasks.aclose()
+        self._resets.close()
 
     async def drain(self, spread: float, deadline: float) -> None:
         """Stop accepting and return when all answers are sent, or after `deadline` seconds.
@@ -147,6 +150,7 @@ class Listener:
         try:
             transport, undecided = await self._shake_hands(sock)
             undecided.transport = transport
+            self._resets.watch(transport)
             kind = Http2Server if speaks_http2(transport) else Http1Server
             connection = kind(self._site, Peer(address, peer_certificates(transport)))
             undecided.hand_over(connection)
@@ -176,6 +180,7 @@ class Listener:
             await asyncio.sleep(self._site.limits.sweep)
             self._site.date = formatdate(usegmt=True)
             now = time.monotonic()
+            self._resets.sweep()
             before, lingering = lingering, set()
             for connection in list(self._site.connections):
                 if not connection.transport.is_closing():
