@@ -190,7 +190,7 @@ def test_answers_and_events_equal_the_api_servers(plane, run_gateway, cleanup, r
         assert ours.response.headers["content-type"] == theirs.response.headers["content-type"]
         assert list(ours.frames) == frames, ours.response.url
 
-    gateway.stop()  # It ends the watches, so an event too many would show.
+    gateway.call(gateway.gateway.drain())  # It ends the watches, so an event too many would show.
     for ours, frames in zip(live, expected, strict=False):
         assert ours.hit
         assert list(ours.frames) == frames, ours.response.url

@@ -36,7 +36,7 @@ PAGE_BYTES = 2 << 20
 MAX_PAGE_BYTES = 1 << 30
 
 LIST_SECONDS = 60.0
-# How long a server may take to begin a watch, and to end it once its time is up.
+# How long a server may take to end a watch once its time is up.
 GRACE_SECONDS = 10.0
 FIRST_DELAY = 0.1
 MAX_DELAY = 5.0
@@ -178,18 +178,18 @@ class Informer:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        async with asyncio.timeout(GRACE_SECONDS):
-            response = await self._get(parameters, watching=True)
         began, first_version = time.monotonic(), self._version
-        self.live, self.error, self._reported = True, None, False
-        try:
-            async with asyncio.timeout(seconds + GRACE_SECONDS):
+        # One deadline for all of it: some balancers hold back the headers until the first event.
+        async with asyncio.timeout(seconds + GRACE_SECONDS):
+            response = await self._get(parameters, watching=True)
+            self.live, self.error, self._reported = True, None, False
+            try:
                 await self._consume(response)
-        finally:
-            response.close()
-            lasted = time.monotonic() - began
-            if lasted >= HEALTHY_SECONDS:
-                self._delay = 0.0
+            finally:
+                response.close()
+                lasted = time.monotonic() - began
+                if lasted >= HEALTHY_SECONDS:
+                    self._delay = 0.0
         if self._relist_when_cut and lasted < seconds - GRACE_SECONDS:
             raise StatusError(410, "the server cut the watch short")
         if lasted < HEALTHY_SECONDS / 2 and self._version == first_version:
