@@ -127,14 +127,18 @@ class Aggregator:
             self._queue.forget(service)
         self._changed()
 
+    def _registered_for(self, service: Service) -> dict[GroupVersion, APIService]:
+        return {key: wanted for key, wanted in self._wanted.items() if wanted.service == service}
+
     async def _refresh(self, service: Service) -> None:
-        asked = {key: wanted for key, wanted in self._wanted.items() if wanted.service == service}
+        asked = self._registered_for(service)
         try:
             if asked:
                 await self._fetch_and_store(service, asked)
                 self._queue.add_after(service, REFRESH_PERIOD)
         finally:
-            self._untried.discard(service)
+            if self._registered_for(service).items() <= asked.items():
+                self._untried.discard(service)
             if not self._untried:
                 self._all_tried.set()
 
@@ -163,7 +167,7 @@ class Aggregator:
         backend = _Backend(
             await asyncio.to_thread(Extension, self._cluster.http, service, url, self._front_proxy)
         )
-        if any(wanted.service == service for wanted in self._wanted.values()):
+        if self._registered_for(service):
             self._backends[service] = backend
         return backend
 
