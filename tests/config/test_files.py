@@ -48,6 +48,8 @@ REFUSED = {
     "list": ("- a", "k.yaml:1: the file: must be a mapping"),
     "duplicate": (with_top("limits: []\nlimits: []"), "k.yaml:4: limits: duplicate key, first set on line 3"),
     "tab": ("listen:\n\taddress: x", "k.yaml:2: not valid YAML: indent with spaces, not tabs"),
+    "fence": ("```yaml\na: 1\n```", "k.yaml:1: not valid YAML: remove the ``` lines"),
+    "no-break space": ("a:\xa01\nb: 2", "k.yaml:2: not valid YAML: a no-break space"),
     "unclosed": ("a: 1\nb: [1\nc: 2\n", "from line 2"),
     "two documents": ("a: 1\n---\nb: 2", "k.yaml:3: a second YAML document"),
     "latin-1": ("a: 1\nb: é".encode("latin-1"), "k.yaml:2: not UTF-8"),

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 from kubefront.config import ClusterConfig, Config, ListenConfig
 from tests.config.samples import EVERYTHING, LISTEN, with_cluster, with_top
 
+AGGREGATION = "aggregation: {enabled: true}, frontProxy: {certFile: front.crt, keyFile: front.key}"
 SCOPE = "resources: [pods], labelSelector: a=b"
 
 
@@ -85,6 +86,7 @@ def test_a_misspelling_is_blamed_and_not_the_key_it_leaves_missing(refusal, righ
     [
         ("identity: self", "identity: self lends"),
         ("identity: self, allow: [{}]", "allow[0]: an empty match"),
+        (f"identity: self, allow: [{{users: [a]}}], {AGGREGATION}", "aggregation: cannot be combined"),
         ("allow: []", "allow: is empty"),
         ("allow: ", "allow: is empty"),
         ("allow: [null]", "allow: is empty"),

@@ -192,5 +192,10 @@ def test_optional_objects(plane):
     assert "set image.repository" in plane.helm("template", CHART, check=False).stderr
 
 
+def test_a_misspelt_value_is_refused(plane):
+    settings = "image.repository=r,rbac.impersonate.user={ann}"
+    assert "'user' not allowed" in plane.helm("template", CHART, "--set", settings, check=False).stderr
+
+
 def test_the_chart_has_the_version_of_the_package():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("kubefront")

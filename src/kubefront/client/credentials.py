@@ -135,7 +135,7 @@ class KubeconfigCredentials(ContextCredentials):
     """Also follows the kubeconfig itself, which login tools rewrite with a new token."""
 
     def __init__(self, kubeconfig: Kubeconfig, context: str | None = None, server: str = "") -> None:
-        self._name = context or kubeconfig.current_context
+        self._name = context
         self._server_override = server
         self._paths = kubeconfig.paths
         self._stamps = kubeconfig.stamps
@@ -165,7 +165,9 @@ def default_credentials(kubeconfig: Path | None = None, context: str | None = No
     """The login that kubectl would use: the named file, KUBECONFIG, ~/.kube/config, or else the pod's."""
     if not (kubeconfig or context or default_paths()) and "KUBERNETES_SERVICE_HOST" in os.environ:
         return load_credentials(None)
-    return KubeconfigCredentials(Kubeconfig.load(kubeconfig), context)
+    merged = Kubeconfig.load(kubeconfig)
+    # By name, so that `kubectl config use-context` in another terminal does not change who we are.
+    return KubeconfigCredentials(merged, context or merged.current_context)
 
 
 def _in_cluster() -> Context:

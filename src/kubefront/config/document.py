@@ -64,7 +64,13 @@ def parse(text: str, name: str, *, allow_duplicates: bool = False) -> Node:
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
-    written = "".join(text.split("\n")[line - 1 : line])
+    lines = text.split("\n", line)[:line]
+    written = lines[-1]
+    if written.startswith("```"):
+        return "remove the ``` lines that were copied with it"
+    # The parser may stumble only on the line after one.
+    if "\xa0" in "".join(lines[-2:]):
+        return "a no-break space, as copied from a web page, is on this line or the one before"
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "indent with spaces, not tabs"
     if error.context_mark and error.context_mark.line + 1 != line:

@@ -5,10 +5,12 @@ import json
 import time
 
 import pytest
+import yaml
 
 from kubefront.client import credentials as sources
 from kubefront.client import plugin
-from kubefront.client.credentials import load_credentials
+from kubefront.client.credentials import default_credentials, load_credentials
+from kubefront.config import FrontProxyConfig
 from kubefront.kube.status import StatusError
 from kubefront.testing import KeyPair
 from tests.client.logins.files import EXEC_V1, certificate, swap
@@ -32,6 +34,30 @@ async def test_a_rewritten_kubeconfig(write, becomes, tokens, caplog):
     credentials.rejected(await credentials.login())
     assert (await credentials.login()).authorization == f"Bearer {tokens['two']}"
     assert "its server changed" in caplog.text
+
+
+async def test_a_gateway_follows_the_current_context_and_a_command_does_not(write):
+    path = write({"token": "first"})
+    configured, command = load_credentials(path), default_credentials(path)
+    document = yaml.safe_load(path.read_text())
+    document["users"].append({"name": "v", "user": {"token": "second"}})
+    document["contexts"].append({"name": "d", "context": {"cluster": "k", "user": "v"}})
+    swap(path, yaml.safe_dump(document | {"current-context": "d"}))
+    for credentials, token in ((configured, "second"), (command, "first")):
+        credentials.rejected(await credentials.login())
+        assert (await credentials.login()).authorization == f"Bearer {token}"
+
+
+async def test_the_front_proxy_certificate_follows_the_clusters_trust(plane, write, login_plugin, tmp_path):
+    ca = swap(tmp_path / "ca.crt", plane.ca.cert.read_text())
+    cluster = load_credentials(write(login_plugin.gives(token="t"), {"certificate-authority": "ca.crt"}))
+    pair = FrontProxyConfig(cert_file=plane.front_proxy.cert, key_file=plane.front_proxy.key)
+    credentials = sources.FrontProxyCredentials(cluster, pair)
+    swap(ca, plane.front_proxy_ca.cert.read_text())
+    credentials.rejected(await credentials.login())
+    login = await credentials.login()
+    assert (login.tls.ca, login.tls.cert) == (ca.read_bytes(), pair.cert_file.read_bytes())
+    assert (login.authorization, login_plugin.runs) == (None, [])
 
 
 async def test_a_certificate_rotated_one_file_at_a_time(plane, write, whoami, becomes, tmp_path, caplog):
