@@ -10,7 +10,8 @@ import queue
 import threading
 import time
 
-from bench.harness import BenchError, Row, medians, rss
+from bench.harness import BenchError, Row, rss
+from bench.pairs import side_by_side
 from tests.authn.issuer import Issuer, write_file
 from tests.support import FaultyUpstream, eventually, unique
 from tests.workspaces.kcp import IDENTITY, settings
@@ -50,6 +51,7 @@ class Collection:
     def serve(self, call):
         if "watch" in call.query:
             call.begin()
+            call.chunk(event("BOOKMARK", encode("", "")))  # nginx holds a head back until some body follows
             deadline = time.monotonic() + int(call.query["timeoutSeconds"][0])
             while time.monotonic() < deadline:
                 try:
@@ -131,15 +133,10 @@ def run(bench):
     routed = bench.gateway(kcp=settings(plane, f"{kcp.url}/one"), authentication=authentication)
     eventually(lambda: routed.metric("kubefront_kcp_logical_clusters") == 1 + ORGS + teams)
 
-    def cpu(gateway, path):
-        headers = {"Authorization": f"Bearer {token}"}
-        return lambda: (
-            bench.h2load(gateway.url + path, 4000, headers=headers, process=gateway.process).cpu * 1e6
-        )
-
-    costs = medians({"routed": cpu(routed, kcp.path(teams)), "plain": cpu(plain, POD)}, bench.scale(31, 9))
+    login = {"Authorization": f"Bearer {token}"}
+    ours, baseline = side_by_side(bench, (routed, kcp.path(teams)), (plain, POD), login)
     among = f"{teams:,} workspaces"
-    yield Row(f"5 KB GET among {among}: CPU", costs["routed"], "µs", "plain", costs["plain"], at_most=1.15)
+    yield Row(f"5 KB GET among {among}: CPU", ours, "µs", "plain", baseline, at_most=1.15)
     yield Row(f"Memory for {among}", rss(routed.process) - rss(plain.process), "MB", at_most=100)
     yield from new_workspaces(kcp, routed.client(token=token), teams)
 

@@ -1,6 +1,8 @@
 """Which shard holds each logical cluster, and which child each workspace name leads to."""
 
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
+
+import msgspec
 
 from kubefront.client.mirror import Mirror
 from kubefront.wire.origin import Origin
@@ -26,7 +28,7 @@ class Shard:
         """Whether `clusters` and `children` have each had a whole list."""
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, frozen=True, gc=False):
     """A resolved workspace. A mount has no shard, and its name is its parent's cluster and its own."""
 
     name: str

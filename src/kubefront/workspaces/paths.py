@@ -9,7 +9,7 @@ import msgspec
 
 MAX_DEPTH = 64
 
-_NAME = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_NAME = "[a-z0-9][a-z0-9-]{0,62}+(?<!-)"
 _is_name = re.compile(_NAME).fullmatch
 _is_path = re.compile(f"{_NAME}(?::{_NAME}){{0,{MAX_DEPTH - 1}}}").fullmatch
 _SLASH = re.compile("/|%2[Ff]")

@@ -1,7 +1,9 @@
 """The stages that stand in for kcp's front proxy: route before authentication, forward after it."""
 
 import asyncio
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
+
+import msgspec
 
 from kubefront.client.forward import forward
 from kubefront.client.jwt import KeyStore
@@ -22,7 +24,7 @@ from kubefront.workspaces.paths import after_segments, is_path, service_account_
 from kubefront.workspaces.shards import Follower
 
 
-class Route(NamedTuple):
+class Route(msgspec.Struct, frozen=True, gc=False):
     """Chosen once, so that authentication and forwarding cannot disagree about the workspace."""
 
     backend: Backend
@@ -43,8 +45,11 @@ class Kcp:
                 raise ConfigError(f"{config.mapping_file}: [{position}] {mapping.path}: {error}") from None
         self._backends.sort(key=lambda backend: backend.pattern.rank)
         # Two mappings may lead to one server, so a header that any of them trusts is dropped on all.
-        self._identity_headers = {name.lower() for m in mappings for name in (m.user_header, m.group_header)}
-        self._extra_prefixes = tuple({mapping.extra_header_prefix.lower() for mapping in mappings})
+        # Forwarding drops the usual ones.
+        trusted = {
+            h.lower() for m in mappings for h in (m.user_header, m.group_header, m.extra_header_prefix)
+        }
+        self._special_headers = tuple(name for name in trusted if not name.startswith("x-remote-"))
         self._index = Index()
         self._keys = KeyStore(http, metrics)
         self._logins = Logins(self._keys)
@@ -91,14 +96,14 @@ class Kcp:
         return await self._logins.verify(configurations, place.name, token)
 
     async def forward(self, request: Request) -> Response:
-        backend, origin, prefix, _ = cast(Route, request.route)
-        fields = request.headers.fields
-        for name in [n for n in fields if n in self._identity_headers or n.startswith(self._extra_prefixes)]:
-            del fields[name]
+        route, fields = cast(Route, request.route), request.headers.fields
+        if self._special_headers:
+            for name in [name for name in fields if name.startswith(self._special_headers)]:
+                del fields[name]
         if not request.explaining:
-            backend.requests.inc()
-        identity = backend.passing if request.user.name == ANONYMOUS.name else backend.vouching
-        return await forward(self._http, request, origin, identity, prefix=prefix)
+            route.backend.requests.inc()
+        identity = route.backend.passing if request.user.name == ANONYMOUS.name else route.backend.vouching
+        return await forward(self._http, request, route.origin, identity, route.prefix)
 
     def _choose(self, request: Request) -> Route:
         segments = request.path[1:].split("/")
