@@ -40,6 +40,29 @@ def test_every_condition_must_hold(conditions, path, expected):
     assert Matcher(**conditions).matches(ANN, request_info("GET", path, Query()), "prod") is expected
 
 
+@pytest.mark.parametrize(
+    ("conditions", "method", "path", "grants", "confines"),
+    [
+        ({"resources": ["pods"]}, "GET", f"{POD}/log", False, True),
+        ({"resources": ["pods/*"]}, "GET", f"{POD}/log", True, True),
+        ({"resources": ["pods/*"]}, "GET", POD, True, True),
+        ({"resources": ["*"]}, "GET", f"{POD}/log", True, True),
+        ({"verbs": ["get"]}, "GET", f"{POD}/log", True, True),
+        ({"verbs": ["get"]}, "GET", f"{POD}/exec", False, True),
+        ({"verbs": ["get"]}, "POST", f"{POD}/attach", False, True),
+        ({"verbs": ["get"]}, "GET", "/api/v1/nodes/n/proxy/exec/x", False, True),
+        ({"verbs": ["create"]}, "GET", f"{POD}/portforward", True, True),
+        ({"verbs": ["create"]}, "GET", POD, False, False),
+        ({"verbs": ["delete"]}, "DELETE", "/api/v1/namespaces/shop/pods", False, True),
+        ({"verbs": ["delete"]}, "POST", f"{POD}/eviction", False, True),
+        ({"namespaces": ["shop"]}, "GET", DEPLOYMENTS, False, True),
+    ],
+)
+def test_granting_and_confining_both_err_towards_less_access(conditions, method, path, grants, confines):
+    matcher, info = Matcher(**conditions), request_info(method, path, Query())
+    assert (matcher.grants(ANN, info, "prod"), matcher.confines(ANN, info, "prod")) == (grants, confines)
+
+
 @pytest.mark.parametrize("pattern", ["deployments", "pod", "Pods", "apps/deployments", "pods.", "pods ", ""])
 def test_a_name_that_could_never_match_is_refused(pattern):
     with pytest.raises(ValueError, match=r"deployments\.apps"):

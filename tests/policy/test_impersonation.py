@@ -108,3 +108,15 @@ def test_allow_by_resource_leaves_discovery_open_to_those_it_names(run_gateway):
         assert response.status_code == 403
         assert 'the gateway does not allow it in cluster "main"' in response.json()["message"]
     assert gateway.client(unique(), ["old"]).get("/api").status_code == 403
+
+
+def test_allow_grants_no_subresource_unasked_and_no_exec_to_a_reader(run_gateway):
+    entries = [
+        {"verbs": ["get"], "resources": ["pods/*"]},
+        {"verbs": ["create"], "resources": ["serviceaccounts"]},
+    ]
+    client = run_gateway({"allow": entries}).client()
+    base = "/api/v1/namespaces/default"
+    assert client.get(f"{base}/pods/absent/log").status_code == 404
+    assert client.get(f"{base}/pods/absent/exec?command=ls").status_code == 403
+    assert client.post(f"{base}/serviceaccounts/absent/token", json={"spec": {}}).status_code == 403

@@ -112,3 +112,19 @@ def test_500_groups_cost_one_review_for_each_shape_of_request(serve, collection)
     assert gateway.metric("kubefront_access_reviews_total") == 0
     assert client.patch(f"{collection}/red-a", json={}, headers=MERGE).status_code == 200
     assert gateway.metric("kubefront_access_reviews_total") == 1
+
+
+@pytest.mark.parametrize(
+    "writes_only",
+    [
+        {"except": {"verbs": ["get", "list", "watch"]}},
+        {"match": {"verbs": ["create", "update", "patch", "delete"]}},
+    ],
+)
+def test_a_scope_on_writes_holds_for_websocket_exec_and_delete_collection(serve, space, writes_only):
+    pod = space.add("pods", "theirs", OUTSIDE)
+    client = serve(scope("tenant=a", resources=["pods"], **writes_only)).client()
+    assert client.get(pod).status_code == 200
+    assert client.get(f"{pod}/exec?command=ls&stdout=1").status_code == 404
+    client.delete(space.path("pods")).raise_for_status()
+    assert space.read(pod)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kubefront.kube.user import User
 
 _RESOURCE = re.compile(r"(\*|[a-z0-9-]+)((?:\.[a-z0-9-]+)*)(?:/(?:\*|[a-z0-9-]+))?")
+_COMMAND_CHANNELS = frozenset({"pods/exec", "pods/attach", "pods/portforward", "nodes/proxy"})
 _CORE_RESOURCES = frozenset(
     {
         *("bindings", "componentstatuses", "configmaps", "endpoints", "events", "limitranges"),
@@ -55,8 +56,8 @@ class Names:
 class Resources:
     """A set of resources, each written `RESOURCE[.GROUP][/SUBRESOURCE]`.
 
-    No group means the core group, and no subresource means the resource with all of its subresources.
-    `*.GROUP` is every resource of a group, and `*` every resource.
+    No group means the core group. `*.GROUP` is all of a group and `*` everything, subresources included.
+    `RESOURCE/*` is the resource with all its subresources.
     """
 
     __slots__ = ("_entries",)
@@ -66,14 +67,18 @@ class Resources:
         for pattern in patterns:
             name, _, subresource = pattern.partition("/")
             resource, _, group = name.partition(".")
-            self._entries.setdefault(resource, []).append(("*" if name == "*" else group, subresource or "*"))
+            if resource == "*":
+                group, subresource = group or "*", subresource or "*"
+            self._entries.setdefault(resource, []).append((group, subresource))
 
-    def __contains__(self, info: RequestInfo) -> bool:
+    def has(self, info: RequestInfo, *, through_parent: bool = True) -> bool:
+        """With `through_parent`, naming a resource also names its subresources."""
         if not info.is_resource:
             return False
+        wanted = (info.subresource, "*", "") if through_parent else (info.subresource, "*")
         for resource in (info.resource, "*"):
             for group, subresource in self._entries.get(resource, ()):
-                if group in (info.group, "*") and subresource in (info.subresource, "*"):
+                if group in (info.group, "*") and subresource in wanted:
                     return True
         return False
 
@@ -81,7 +86,8 @@ class Resources:
 class Matcher:
     """Matches when every condition that is given holds; one entry of a condition is enough.
 
-    The two halves can be asked apart, so that a stage can remember the half about the user.
+    Where a request can be read in two ways, `grants` takes the narrow reading and `confines` the wide one,
+    so that either errs towards less access. `matches` takes the request at its word.
     """
 
     __slots__ = ("_clusters", "_groups", "_namespaces", "_resources", "_users", "_verbs")
@@ -104,28 +110,52 @@ class Matcher:
         self._resources = Resources(resources) if resources else None
 
     def matches(self, user: User, info: RequestInfo, cluster: str) -> bool:
-        return self.matches_user(user) and self.matches_request(info, cluster)
-
-    def matches_user(self, user: User) -> bool:
-        return (self._users is None or user.name in self._users) and (
-            self._groups is None or self._groups.any_of(user.group_set)
-        )
-
-    def matches_cluster(self, cluster: str) -> bool:
-        return self._clusters is None or cluster in self._clusters
-
-    def matches_request(self, info: RequestInfo, cluster: str, *, any_namespace: bool = False) -> bool:
-        """`any_namespace` waives `namespaces`, for a request that reaches into all of them."""
         return (
-            (self._verbs is None or info.verb in self._verbs)
-            and (self._resources is None or info in self._resources)
-            and (self._clusters is None or cluster in self._clusters)
-            and (
-                self._namespaces is None
-                or any_namespace
-                or (info.namespace != "" and info.namespace in self._namespaces)
-            )
+            self.matches_caller(user, cluster)
+            and (self._verbs is None or info.verb in self._verbs)
+            and (self._resources is None or self._resources.has(info))
+            and (self._namespaces is None or (info.namespace != "" and info.namespace in self._namespaces))
         )
+
+    def grants(self, user: User, info: RequestInfo, cluster: str) -> bool:
+        """As in RBAC, a subresource must be named. Running a command needs `create`, even by a GET."""
+        verb = "create" if info.subresource and _runs_commands(info) else info.verb
+        return (
+            self.matches_caller(user, cluster)
+            and (self._verbs is None or verb in self._verbs)
+            and (self._resources is None or self._resources.has(info, through_parent=False))
+            and (self._namespaces is None or (info.namespace != "" and info.namespace in self._namespaces))
+        )
+
+    def confines(self, user: User, info: RequestInfo, cluster: str) -> bool:
+        """Also matches another verb with the same effect, and a request that spans all namespaces."""
+        return (
+            self.matches_caller(user, cluster)
+            and (self._verbs is None or self._verbs.any_of(_effects(info)))
+            and (self._resources is None or self._resources.has(info))
+            and (self._namespaces is None or info.namespace == "" or info.namespace in self._namespaces)
+        )
+
+    def matches_caller(self, user: User, cluster: str) -> bool:
+        """Whether the conditions hold that do not depend on what is asked."""
+        return (
+            (self._users is None or user.name in self._users)
+            and (self._groups is None or self._groups.any_of(user.group_set))
+            and (self._clusters is None or cluster in self._clusters)
+        )
+
+
+def _runs_commands(info: RequestInfo) -> bool:
+    """These open by POST with SPDY and by GET with WebSocket. A node's proxy leads to the kubelet's exec."""
+    return not info.group and f"{info.resource}/{info.subresource}" in _COMMAND_CHANNELS
+
+
+def _effects(info: RequestInfo) -> frozenset[str]:
+    if _runs_commands(info):
+        return frozenset({info.verb, "get", "create"})
+    if info.verb == "deletecollection" or info.subresource == "eviction":
+        return frozenset({info.verb, "delete"})
+    return frozenset({info.verb})
 
 
 def _names(patterns: Iterable[str]) -> Names | None:

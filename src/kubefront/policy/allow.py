@@ -22,10 +22,9 @@ class Allow:
     async def __call__(self, request: Request, call_next: Handler) -> Response:
         caller, info, cluster = request.caller, request.info, request.cluster
         for index, matcher in enumerate(self._matchers):
-            if matcher.matches_user(caller) and (
-                matcher.matches_request(info, cluster)
-                # kubectl cannot name a resource that an entry allows without reading discovery first.
-                or (_is_discovery(info) and matcher.matches_cluster(cluster))
+            # kubectl cannot name a resource that an entry allows without reading discovery first.
+            if matcher.grants(caller, info, cluster) or (
+                _is_discovery(info) and matcher.matches_caller(caller, cluster)
             ):
                 if request.explaining:
                     request.note("allow", f"allow[{index}] admits {caller.name}")

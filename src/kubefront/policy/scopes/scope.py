@@ -24,16 +24,13 @@ class Scope:
         self._except = config.except_.matcher() if config.except_ else None
 
     def covers(self, info: RequestInfo) -> bool:
-        return info in self._resources and info.group not in _REVIEW_GROUPS
+        return self._resources.has(info) and info.group not in _REVIEW_GROUPS
 
     def confines(self, claimed: User, kept: User, info: RequestInfo, cluster: str) -> bool:
         """Judges one identity, given before and after its groups were dropped.
 
         A dropped group still confines, and no longer exempts.
         """
-        return (
-            self._match.matches_user(claimed)
-            # A list of all namespaces holds the objects of those that the match names.
-            and self._match.matches_request(info, cluster, any_namespace=not info.namespace)
-            and not (self._except is not None and self._except.matches(kept, info, cluster))
+        return self._match.confines(claimed, info, cluster) and not (
+            self._except is not None and self._except.grants(kept, info, cluster)
         )
