@@ -168,7 +168,7 @@ def test_a_certificate_expires_in_the_middle_of_a_connection(plane, gateway):
 
 def test_a_reload_that_removes_the_ca_holds_on_open_connections(run_gateway, tmp_path):
     gateway = run_gateway()
-    client = gateway.client("ann")
+    client = gateway.client("ann", limits=httpx.Limits(keepalive_expiry=None))
     assert whoami(client)["username"] == "ann"
     gateway.reload(authentication={"clientCAFile": Authority(tmp_path).cert})
     assert whoami(client) == 401

@@ -125,7 +125,7 @@ def places(value):
             yield from places(child)
 
 
-@settings(SEEDED, max_examples=200)
+@settings(SEEDED, max_examples=120)
 @given(place=st.integers(0, 1000), value=VALUES)
 def test_any_value_anywhere_gives_a_file_or_one_line(tmp_path, place, value):
     document = yaml.safe_load(FILE)

@@ -1,7 +1,14 @@
 """Whom the API server sees, under each `identity`."""
 
-import pytest
+import re
+from pathlib import Path
 
+import pytest
+import yaml
+
+from kubefront import Config
+from kubefront.gateway import explain
+from kubefront.kube.user import User
 from tests.authn.issuer import whoami
 from tests.support.plane import rule, unique
 
@@ -100,3 +107,20 @@ def test_without_a_credential_nothing_is_forwarded(upstream, run_gateway):
     answer = client.get("/api/v1/secrets", headers={"Impersonate-User": "admin"})
     assert (answer.status_code, answer.json()["reason"]) == (401, "Unauthorized")
     assert not upstream.seen("secrets")
+
+
+def test_the_narrow_role_in_the_manual_serves_its_users_and_nobody_else(plane, run_gateway):
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    credential = unique("narrow")
+    plane.grant(yaml.safe_load(re.search("```yaml(.*?)```", page, re.S)[1])["rules"], user=credential)
+    gateway = run_gateway(credential=credential)
+    assert whoami(gateway.client("sso:ann@example.com", ["sso:staff"]))["username"] == "sso:ann@example.com"
+    assert whoami(gateway.client("admin")) == 403
+    stolen = {"Impersonate-User": "sso:ann@example.com", "Impersonate-Group": "system:masters"}
+    assert whoami(plane.client(credential), headers=stolen) == 403
+
+
+async def test_explain_shows_dropped_groups(run_gateway):
+    config = Config.load(run_gateway(authentication={"dropGroups": ["admins"]}).config_file)
+    notes = dict(await explain(config, "GET", "/version", User("ann", groups=["admins", "dev"])))
+    assert notes["authenticate"].endswith("ann, in dev, system:authenticated; dropGroups removes admins")

@@ -6,7 +6,7 @@ import pytest
 
 from kubefront.authn import token_review, tokens
 from tests.authn.issuer import whoami
-from tests.support import eventually
+from tests.support import async_eventually, eventually
 
 ANN = {"authenticated": True, "user": {"username": "ann"}}
 
@@ -25,7 +25,7 @@ async def test_concurrent_callers_share_one_review(gateway, upstream):
     upstream.on("tokenreviews", lambda call: release.wait(60) and answer(ANN)(call))
     async with gateway.async_client(token="shared", http2=True) as client:
         calls = asyncio.gather(*(client.get("/version") for _ in range(20)))
-        await client.get("/livez")
+        await async_eventually(lambda: upstream.seen("tokenreviews"))
         release.set()
         assert {response.status_code for response in await calls} == {200}
     assert len(upstream.seen("tokenreviews")) == 1
@@ -69,12 +69,13 @@ def test_a_failed_review_is_503_and_is_not_remembered(plane, namespace, gateway,
     assert client.get("/version").status_code == 200
 
 
-def test_a_revoked_token_stops_working(plane, namespace, gateway, monkeypatch):
+def test_a_revoked_token_stops_working(gateway, upstream, monkeypatch):
     monkeypatch.setattr(tokens, "GOOD_SECONDS", 0.2)
-    client = gateway.client(token=plane.token(namespace, "robot"))
-    assert whoami(client)["username"] == f"system:serviceaccount:{namespace}:robot"
-    plane.request("DELETE", f"/api/v1/namespaces/{namespace}/serviceaccounts/robot")
-    eventually(lambda: whoami(client) == 401, interval=0.2)
+    client = gateway.client(token="token")
+    upstream.on("tokenreviews", answer(ANN))
+    assert whoami(client)["username"] == "ann"
+    upstream.on("tokenreviews", answer({"authenticated": False}))
+    eventually(lambda: whoami(client) == 401)
 
 
 def test_junk_from_one_source_floods_nothing_and_locks_nobody_out(
@@ -107,7 +108,7 @@ def test_audiences_are_asked_for_and_checked(plane, namespace, run_gateway, upst
     meant = plane.request("POST", path, {"spec": {"audiences": ["gateway"]}})["status"]["token"]
     assert whoami(client, meant)["username"].endswith(":robot")
     upstream.on("tokenreviews", answer(ANN))
-    assert whoami(client, "from a webhook that ignores audiences".replace(" ", "-")) == 401
+    assert whoami(client, "for-a-webhook-that-ignores-audiences") == 401
 
 
 def test_with_reviews_off_the_cluster_is_not_asked(plane, namespace, run_gateway, upstream):

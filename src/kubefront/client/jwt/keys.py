@@ -88,9 +88,9 @@ class KeyStore:
                 self._refresh_used()
 
     def _refresh_used(self) -> None:
-        for reference in self._sets.valuerefs():
-            if (key_set := reference()) is not None:
-                key_set.expire()
+        for key_set in list(self._sets.values()):
+            if key_set.keys:
+                key_set.refresh()
 
 
 class KeySet:
@@ -127,14 +127,10 @@ class KeySet:
             self._fetching = self._store.tasks.spawn(self._fetch(), f"keys of {self.issuer}")
         return self._fetching
 
-    def expire(self) -> None:
-        if self.keys:
-            self.refresh()
-
     async def get(self, url: str, authorization: str = "") -> bytes:
         """Fetch a document with this issuer's trust. Raises ValueError, saying what went wrong."""
-        if self._tls is None:
-            self._tls = await asyncio.to_thread(ClientTLS, self._ca.encode() or None)
+        if self._ca and self._tls is None:  # Without a CA, all issuers share the system's trust.
+            self._tls = await asyncio.to_thread(ClientTLS, self._ca.encode())
         try:
             async with asyncio.timeout(FETCH_TIMEOUT):
                 return await self._follow(url, authorization)
