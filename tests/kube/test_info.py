@@ -4,7 +4,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from kubefront.kube.info import RequestInfo, parse_integer, request_info
+from kubefront.kube.info import RequestInfo, request_info
+from kubefront.kube.names import parse_integer
 from kubefront.kube.query import Query
 from kubefront.kube.status import StatusError
 from tests.support import eventually, unique

@@ -1,9 +1,8 @@
 """What a request asks for, derived as the API server derives it for authorization."""
 
-import re
-
 import msgspec
 
+from kubefront.kube.names import parse_integer
 from kubefront.kube.query import Query
 from kubefront.kube.selectors import SelectorError, parse_fields, parse_labels
 from kubefront.kube.status import StatusError
@@ -17,7 +16,6 @@ _VERBS = {
     "DELETE": "delete",
 }
 _STREAMED = frozenset({"attach", "exec", "log", "portforward", "proxy"})
-_INTEGER = re.compile(r"([+-]?)0*([0-9]{1,19})")
 
 
 class RequestInfo(msgspec.Struct, frozen=True, gc=False):
@@ -103,15 +101,6 @@ def request_info(method: str, path: str, query: Query) -> RequestInfo:
 def is_true(value: str | None) -> bool:
     """Reads a boolean parameter. All but `0` and `false` is true, even an empty value."""
     return value is not None and value != "0" and value.casefold() != "false"
-
-
-def parse_integer(value: str) -> int | None:
-    """Reads a 64-bit parameter, or gives None where the API server would refuse it."""
-    match = _INTEGER.fullmatch(value)
-    if match is None:
-        return None
-    number = int(match[1] + match[2])
-    return number if -(2**63) <= number < 2**63 else None
 
 
 def _selected_name(query: Query, labels: str, fields: str) -> str:

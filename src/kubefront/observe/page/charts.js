@@ -2,7 +2,6 @@
 
 const HEIGHT = 170;
 const MARGIN = { left: 54, right: 4, top: 8, bottom: 22 };
-const FEWEST_POINTS = 30;
 
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -36,8 +35,8 @@ export class Chart {
 
   // A young gateway has few points, and they get the whole width.
   show(points, step, uptime) {
-    const minutes = Math.ceil(uptime / 60);
-    this.points = points.slice(-Math.max(FEWEST_POINTS, (minutes * 60) / step));
+    const seconds = Math.max(60, uptime - (uptime % 20));
+    this.points = points.slice(-seconds / step);
     this.step = step;
     this.draw();
   }
