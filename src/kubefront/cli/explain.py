@@ -27,9 +27,6 @@ def explain(
     import logging
     from urllib.parse import quote
 
-    import uvloop
-
-    from kubefront import gateway
     from kubefront.config import Config, ConfigError
     from kubefront.config.errors import printable
     from kubefront.kube.impersonation import with_implied_groups
@@ -46,9 +43,14 @@ def explain(
         raise ConfigError(f"--as: {flaw}")
     # A selector is typed with spaces, which a client would escape.
     target = re.sub(r"[^!-~]+", lambda found: quote(found[0], errors="surrogateescape"), path)
+    loaded = Config.load(config)
+
+    import uvloop
+
+    from kubefront import gateway
 
     logging.disable(logging.WARNING)
-    notes = uvloop.run(gateway.explain(Config.load(config), method.upper(), target, caller))
+    notes = uvloop.run(gateway.explain(loaded, method.upper(), target, caller))
     width = max(len(stage) for stage, _ in notes)
     for stage, text in notes:
         typer.echo(f"{typer.style(stage.ljust(width), bold=True)}  {printable(text)}")

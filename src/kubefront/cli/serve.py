@@ -31,17 +31,23 @@ def serve(
     Without --config it fronts every context of your kubeconfig, on loopback and for you alone. The other
     options are for that use.
     """
+    from kubefront.config import Config, ConfigError
+
+    if config and any(
+        option is not None for option in (kubeconfig, context, port, admin_port, write_kubeconfig)
+    ):
+        raise ConfigError("--config takes no other option: the file sets the clusters and the ports")
+    # Before the slow imports, so that a mistake in the file shows at once.
+    loaded = Config.load(config) if config else None
+
     import uvloop
 
     from kubefront import gateway
     from kubefront.cli.personal import serve_kubeconfig
-    from kubefront.config import Config, ConfigError
     from kubefront.observe.log import setup_logging
 
     setup_logging()
-    if config is None:
-        uvloop.run(serve_kubeconfig(kubeconfig, context, port or 0, admin_port, write_kubeconfig))
-    elif any(option is not None for option in (kubeconfig, context, port, admin_port, write_kubeconfig)):
-        raise ConfigError("--config takes no other option: the file sets the clusters and the ports")
+    if loaded:
+        uvloop.run(gateway.serve(gateway.Gateway(loaded)))
     else:
-        uvloop.run(gateway.serve(gateway.Gateway(Config.load(config))))
+        uvloop.run(serve_kubeconfig(kubeconfig, context, port or 0, admin_port, write_kubeconfig))

@@ -16,17 +16,21 @@ def check(
 
     It says which right or certificate is missing, and changes nothing. Exits with 1 after any error.
     """
+    from kubefront.config import Config
+
+    # Before the slow imports, so that a mistake in the file shows at once.
+    loaded = Config.load(config)
+
     import logging
 
     import uvloop
 
     from kubefront.cli.check.everything import check_everything
-    from kubefront.config import Config
     from kubefront.config.errors import printable
 
     # The parts log what they meet, and the report says it better.
     logging.disable(logging.WARNING)
-    reports = uvloop.run(check_everything(Config.load(config), offline))
+    reports = uvloop.run(check_everything(loaded, offline))
     for report in reports:
         typer.secho(printable(report.subject), bold=True)
         for level, text in report.findings:
