@@ -1,0 +1,1 @@
+"""Clients work through gateways while things break, and a checker compares what they saw with the truth."""

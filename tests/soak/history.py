@@ -1,0 +1,89 @@
+"""What a run records. Times are from the monotonic clock, and versions are resourceVersions as numbers."""
+
+from dataclasses import dataclass, field
+
+ADMIN, OUTSIDER = "admin", "outsider"
+TENANTS = ("tenant-a", "tenant-b")
+
+
+@dataclass(frozen=True)
+class Route:
+    """One way in. Read-your-writes holds among the requests that share a `name`."""
+
+    name: str
+    url: str
+    consistency: str = "strict"
+
+
+@dataclass(frozen=True)
+class Change:
+    """An event from an API server that no gateway and no fault touches."""
+
+    type: str
+    name: str
+    version: int
+    tenant: str
+    token: str
+
+
+@dataclass
+class Call:
+    """One request. `status` is None where no whole answer came."""
+
+    user: str
+    route: Route
+    verb: str
+    name: str = ""
+    token: str = ""  # sent as the Audit-ID, and stored in the object by a write
+    start: float = 0
+    end: float = 0
+    status: int | None = None
+    error: str = ""
+    retry_after: bool = False
+    cached: bool = False
+    echoed: str | None = None  # the answer's Audit-ID
+    at_least: int | None = None  # the resourceVersion asked for
+    version: int = 0  # of the object or list in the answer
+    items: dict[str, int] = field(default_factory=dict, repr=False)
+    identity: str = ""
+
+    @property
+    def succeeded(self):
+        return self.status in (200, 201)
+
+
+@dataclass
+class Stream:
+    """One watch request from the version `after`. Events are `(type, name, version)`."""
+
+    user: str
+    route: Route
+    after: int
+    events: list[tuple[str, str, int]] = field(default_factory=list, repr=False)
+    cached: bool = False
+    error: str = ""
+    expired: bool = False
+
+
+@dataclass
+class History:
+    truth: list[Change] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
+    stuck: list[str] = field(default_factory=list)  # watchers that never saw the last change
+
+    def failures(self):
+        """What went wrong in a way that is only excusable under a fault."""
+        calls = [c for c in self.calls if c.status is None or c.status >= 500 or c.status in (409, 429)]
+        return calls + [stream for stream in self.streams if stream.error or stream.expired]
+
+    def totals(self):
+        good = [call for call in self.calls if call.succeeded]
+        return {
+            "acknowledged writes": sum(call.verb in ("create", "patch", "delete") for call in good),
+            "reads": sum(call.verb in ("get", "list") for call in good),
+            "reads from the cache": sum(call.cached for call in good),
+            "events on forwarded watches": sum(len(s.events) for s in self.streams if not s.cached),
+            "events on cached watches": sum(len(s.events) for s in self.streams if s.cached),
+            "failed requests": len(self.failures()),
+        }

@@ -1,0 +1,110 @@
+"""Filters that each give a gateway one fault, to show that the checker finds it."""
+
+import asyncio
+import contextlib
+import json
+import os
+
+from kubefront import Response
+from kubefront.kube.user import User
+from tests.soak import checker
+
+_hoard = []
+
+
+def _is(request, verb):
+    return request.info.resource == "configmaps" and request.info.verb == verb
+
+
+async def lose_writes(request, call_next):
+    if _is(request, "patch"):
+        request.query = request.query.replace("dryRun", "All")
+    return await call_next(request)
+
+
+async def double_writes(request, call_next):
+    if _is(request, "patch"):
+        again = request.derive(
+            "PATCH", request.path, headers=request.headers.copy(), body=await request.body()
+        )
+        await (await call_next(again)).read()
+    return await call_next(request)
+
+
+async def invite_retries(request, call_next):
+    response = await call_next(request)
+    if not _is(request, "create"):
+        return response
+    await response.read()
+    return Response.error(503, "try again", retry_after=1)
+
+
+def _rewriting_events(rewrite):
+    """A filter that hands each three events of a watch to `rewrite`."""
+
+    async def in_threes(body):
+        pending = b""
+        async with contextlib.aclosing(aiter(body)) as pieces:
+            async for piece in pieces:
+                pending += piece
+                while pending.count(b"\n") >= 3:
+                    *events, pending = pending.split(b"\n", 3)
+                    yield b"\n".join(rewrite(events)) + b"\n"
+
+    async def stage(request, call_next):
+        response = await call_next(request)
+        if _is(request, "watch") and response.status == 200:
+            response.body = in_threes(response.body)
+        return response
+
+    return stage
+
+
+drop_events = _rewriting_events(lambda events: events[1:])
+swap_events = _rewriting_events(reversed)
+
+
+async def freeze_watches(request, call_next):
+    if _is(request, "watch"):
+        await asyncio.Event().wait()
+    return await call_next(request)
+
+
+async def deny_existence(request, call_next):
+    return Response.error(404, "not found") if _is(request, "get") else await call_next(request)
+
+
+async def serve_old_lists(request, call_next):
+    if _is(request, "list") and "resourceVersion" not in request.query:
+        first = await call_next(request.derive("GET", request.path))
+        version = int(json.loads(await first.read())["metadata"]["resourceVersion"]) - 3
+        request.query = request.query.replace("resourceVersion", str(version))
+        request.query = request.query.replace("resourceVersionMatch", "Exact")
+    return await call_next(request)
+
+
+async def confuse_callers(request, call_next):
+    if _is(request, "list"):
+        request.user = User("admin", groups=["system:authenticated"])
+        request.claimed = (request.user,)
+    return await call_next(request)
+
+
+async def hoard(request, call_next):
+    if len(_hoard) < 50:
+        _hoard.append((asyncio.create_task(asyncio.Event().wait()), os.dup(0), b"x" * 1_000_000))
+    return await call_next(request)
+
+
+# What the checker must report for each.
+FAULTS = {
+    "lose_writes": checker.LOST,
+    "double_writes": checker.DOUBLED,
+    "invite_retries": checker.DOUBLED,
+    "drop_events": checker.EVENTS,
+    "swap_events": checker.EVENTS,
+    "freeze_watches": checker.EVENTS,
+    "deny_existence": checker.FALSE_404,
+    "serve_old_lists": checker.STALE,
+    "confuse_callers": checker.WRONG_CALLER,
+}

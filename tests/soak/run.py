@@ -1,0 +1,106 @@
+"""One soak, from start-up to verdict."""
+
+import asyncio
+import contextlib
+import shutil
+import time
+from pathlib import Path
+
+import uvloop
+
+from tests.soak.checker import IDLE, Violation, check
+from tests.soak.controllers import Controllers
+from tests.soak.faults import Faults
+from tests.soak.history import Route
+from tests.soak.levels import leaks, levels
+from tests.soak.workload import SCOPES, Workload
+from tests.support import GatewayProcess, Plane, Relay
+
+ROOT = Path(__file__).parents[2]
+CACHED = ["configmaps", "pods", "deployments.apps", "replicasets.apps"]
+MODES = {"strict": "strict", "ryw": "readYourWrites"}
+WARM_UP_CALLS = 500
+
+
+class Stage(contextlib.ExitStack):
+    """clients -> a relay each -> two replicas -> a relay each -> 1.32 and 1.34 -> etcd <- the witness.
+
+    Each replica serves the one cluster under two names, one for each consistency mode.
+    """
+
+    def build(self, plant):
+        self.plane = self.enter_context(Plane(["1.32", "1.34", "1.34"]))
+        *self.servers, self.witness = self.plane.servers
+        self.upstream_relays = [self.enter_context(Relay(server.port)) for server in self.servers]
+        clusters = [
+            {
+                "name": name,
+                "kubeconfig": "main.kubeconfig",
+                "servers": [relay.url for relay in self.upstream_relays],
+                "cache": {"resources": CACHED, "consistency": mode},
+                "scopes": SCOPES,
+            }
+            for name, mode in MODES.items()
+        ]
+        settings = {"clusters": clusters, "defaultCluster": "strict", "audit": {"file": "audit.log"}}
+        if plant:
+            settings |= {"filters": [f"tests.soak.planted:{plant}"], "env": {"PYTHONPATH": str(ROOT)}}
+        self.replicas = [self.enter_context(GatewayProcess(self.plane, **settings)) for _ in range(2)]
+        self.client_relays = [self.enter_context(Relay(replica.port)) for replica in self.replicas]
+        self.balancer = self.enter_context(Relay(*(relay.port for relay in self.client_relays)))
+        self.routes = [
+            Route(f"replica {number}, {name}", f"{relay.url}/clusters/{name}", mode)
+            for number, relay in enumerate(self.client_relays)
+            for name, mode in MODES.items()
+        ]
+
+    def crashes(self):
+        """Errors that a replica logged with a traceback: a bug, whatever the client was told."""
+        lines = (line for log in self.plane.directory.glob("kubefront-*.log") for line in log.open())
+        return [Violation("exception", line[:3000]) for line in lines if "Traceback (most recent" in line]
+
+
+def soak(seconds, seed, *, plant=None, logs=None, say=print):
+    """Returns the violations. If there are any, the processes' logs are copied to `logs`."""
+    began = time.monotonic()
+
+    def log(text):
+        say(f"{time.monotonic() - began:6.1f} s  {text}")
+
+    with Stage() as stage:
+        log(f"starting, with seed {seed}")
+        stage.build(plant)
+        workload = Workload(stage.plane, stage.witness, lambda user: stage.routes, seed=seed)
+        idle = [levels(replica) for replica in stage.replicas]
+        controllers = Controllers(stage.plane, stage.witness, stage.balancer.url)
+        faults = Faults(stage, workload.path, seed, log)
+
+        async def meanwhile():
+            await workload.until_calls(WARM_UP_CALLS)
+            for before, replica in zip(idle, stage.replicas, strict=True):
+                before["MB of memory"] = (await asyncio.to_thread(levels, replica))["MB of memory"]
+            lanes = asyncio.gather(*(asyncio.to_thread(faults.run, lane, seconds) for lane in faults.lanes))
+            try:
+                while not lanes.done():
+                    await asyncio.to_thread(controllers.prod)
+                    await asyncio.wait([lanes], timeout=2)
+            finally:
+                faults.cancelled = True
+            await lanes
+            log("the faults are over")
+
+        history = uvloop.run(workload.run(meanwhile()))
+        violations = controllers.finish() + check(history)
+        for name, total in history.totals().items():
+            log(f"{total} {name}")
+            if not total:
+                violations.append(Violation(IDLE, f"there were no {name}"))
+        for before, replica in zip(idle, stage.replicas, strict=True):
+            violations += leaks(replica, before)
+            log(f"a replica went from {before} to {levels(replica)}")
+        violations += stage.crashes()
+        if violations and logs:
+            logs.mkdir(parents=True, exist_ok=True)
+            for file in stage.plane.directory.glob("*.log"):
+                shutil.copy(file, logs)
+    return violations

@@ -1,0 +1,39 @@
+"""The checker passes a sound gateway, and finds each fault that is planted in one."""
+
+import pytest
+
+from tests.soak import planted
+from tests.soak.checker import check
+from tests.soak.history import Route
+from tests.soak.levels import leaks, levels
+from tests.soak.run import ROOT
+from tests.soak.workload import SCOPES, Workload
+
+
+async def violations_with(filters, plane, run_gateway, patience):
+    gateway = run_gateway({"scopes": SCOPES, "cache": {"resources": ["configmaps"]}}, filters=filters)
+    routes = [Route("only", gateway.url)]
+    workload = Workload(plane, plane.servers[0], lambda user: routes, pause=0.01, timeout=60, http2=False)
+    return check(await workload.run(workload.until_calls(150), patience))
+
+
+async def test_a_sound_gateway_passes(plane, run_gateway):
+    assert await violations_with([], plane, run_gateway, patience=60) == []
+
+
+@pytest.mark.parametrize(("fault", "kind"), planted.FAULTS.items())
+async def test_a_planted_fault_is_found(plane, run_gateway, fault, kind):
+    found = await violations_with([getattr(planted, fault)], plane, run_gateway, patience=0.1)
+    if fault in ("drop_events", "swap_events"):
+        found = [violation for violation in found if "was due" in violation.detail]
+    assert kind in {violation.kind for violation in found}
+
+
+def test_planted_leaks_are_found(spawn_gateway):
+    gateway = spawn_gateway(filters=["tests.soak.planted:hoard"], env={"PYTHONPATH": str(ROOT)})
+    before = levels(gateway)
+    client = gateway.client()
+    for _ in range(50):
+        client.get("/version")
+    risen = [violation.detail.partition(" rose")[0] for violation in leaks(gateway, before, patience=0)]
+    assert {"tasks", "file descriptors", "MB of memory"} <= set(risen)
