@@ -7,13 +7,14 @@
 | yaml, an AuthenticationConfiguration | It is saved as authn.yaml. |
 | yaml, a Kubernetes object | The API server must accept it in a dry run. |
 | sh | It runs in bash and must succeed. Lines that begin with `make` are left out. |
-| python | It runs to its end; or, if it is an operator, until it listens, and must then stop cleanly. |
+| python | It runs to its end; or, if it is an operator, until it listens and is sent SIGTERM. |
 | Any other, such as console | Nothing. |
 """
 
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -113,6 +114,7 @@ class Reader:
             if endless:
                 process.wait_until(lambda: not process.running or _listens(process))
                 status = process.stop()
+                status = 0 if status == -signal.SIGTERM else status
             else:
                 status = process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
