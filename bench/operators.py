@@ -1,6 +1,7 @@
 """What an operator with many owners costs the API server, by the server's own metrics."""
 
 import asyncio
+import base64
 import contextlib
 import time
 from collections import Counter
@@ -11,6 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bench.harness import BenchError, Row
 from kubefront.operator import Operator
+from kubefront.wire.client import HttpClient
+from kubefront.wire.headers import Headers
+from kubefront.wire.origin import Origin
+from kubefront.wire.tls import ClientTLS
 from tests.operator.support import MERGE, Kubeconfig, Sites
 from tests.support import async_eventually
 
@@ -59,15 +64,24 @@ async def second_reconcile(plane, sites, names, *, cache):
     @operator.reconcile(sites.kind)
     async def ensure(owner):
         await listening.wait()
-        login = Kubeconfig(owner.kubeconfig).user
-        auth = login["username"], login["password"]
+        user = Kubeconfig(owner.kubeconfig).user
+        login = base64.b64encode(f"{user['username']}:{user['password']}".encode()).decode()
+        headers = {"authorization": f"Basic {login}", "content-type": "application/json"}
         for prefix, resource, suffix in DEPENDENTS:
             collection, name = f"{prefix}/namespaces/{owner.namespace}/{resource}", f"{owner.name}-{suffix}"
-            answer = await client.get(f"{collection}/{name}", auth=auth)
-            if answer.status_code == 404:
-                answer = await client.post(collection, json={"metadata": {"name": name}}, auth=auth)
-            answer.raise_for_status()
+            status = await send("GET", f"{collection}/{name}", headers)
+            if status == 404:
+                status = await send(
+                    "POST", collection, headers, b'{"metadata":{"name":"%s"}}' % name.encode()
+                )
+            if status >= 300:
+                raise BenchError(f"{collection}/{name}: {status}")
         done[owner.name] = owner.object["metadata"].get("labels", {}).get("round")
+
+    async def send(method, target, headers, body=b""):
+        answer = await http.send(origin, tls, method, target, Headers(headers), body, timeout=60)
+        await answer.read()
+        return answer.status
 
     async def wait_for(check):
         await async_eventually(check, timeout=600, interval=0.05)
@@ -76,7 +90,9 @@ async def second_reconcile(plane, sites, names, *, cache):
         admin = await stack.enter_async_context(plane.async_client())
         _, watches_before = await upstream_counts(admin)
         await stack.enter_async_context(operator)
-        client = await stack.enter_async_context(Kubeconfig(operator.kubeconfig).async_client())
+        # The gateway's own client, since httpx would take most of the time.
+        http, listener = await stack.enter_async_context(HttpClient()), Kubeconfig(operator.kubeconfig)
+        origin, tls = Origin.parse(listener.url), ClientTLS(ca=listener.ca.encode())
         listening.set()
         await wait_for(lambda: len(done) == len(names))
 

@@ -60,18 +60,12 @@ class Kubeconfig:
         cluster, self.user = self.document["clusters"][0]["cluster"], self.document["users"][0]["user"]
         self.url = cluster["server"]
         self.secret = self.user.get("password") or self.user["token"]
-        self._ca = base64.b64decode(cluster["certificate-authority-data"]).decode()
+        self.ca = base64.b64decode(cluster["certificate-authority-data"]).decode()
 
     def client(self, auth=None):
         """A client with no login, unless `auth` gives one."""
-        return httpx.Client(auth=auth, **self._options())
-
-    def async_client(self):
-        return httpx.AsyncClient(**self._options())
-
-    def _options(self):
-        tls = ssl.create_default_context(cadata=self._ca)
-        return {"base_url": self.url, "verify": tls, "trust_env": False, "timeout": 60}
+        tls = ssl.create_default_context(cadata=self.ca)
+        return httpx.Client(base_url=self.url, verify=tls, auth=auth, trust_env=False, timeout=60)
 
     def auth(self, owner):
         """The login of any object, built as the Operator SDK builds it."""

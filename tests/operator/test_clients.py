@@ -133,6 +133,13 @@ def test_a_bad_owner_gets_one_line_and_the_command_does_not_run(env, namespace, 
     assert cause in result.stderr
 
 
+def test_an_unreachable_cluster_gets_one_line(plane, env):
+    kubeconfig = plane.kubeconfig(server=f"https://127.0.0.1:{plane.sandbox.port()}")
+    result = run({**env, "KUBECONFIG": str(kubeconfig)}, "default", "true")
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert "connection refused" in result.stderr
+
+
 COUNT_SIGNALS = """
 import signal, sys
 wanted = {signal.SIGINT, signal.SIGTERM}

@@ -1,5 +1,6 @@
 """`kubefront run`: any command, with all that it creates belonging to one owner."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 def run(
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")
+        list[str], typer.Argument(metavar="COMMAND", help="The command and its arguments, after --.")
     ],
     owner: Annotated[
         str, typer.Option(metavar="KIND/NAME", help="An existing object, such as configmap/preview-42.")
@@ -29,6 +30,8 @@ def run(
     from kubefront.kube.names import is_dns_label
     from kubefront.operator.command import CannotStart, run_owned
 
+    # The terminal is the command's, and it hears of any upstream trouble in its own answers.
+    logging.getLogger("kubefront").setLevel(logging.ERROR)
     kind, _, name = owner.partition("/")
     if not kind or name in ("", ".", "..") or "/" in name or not owner.isprintable():
         raise ConfigError(f"--owner must be KIND/NAME, such as configmap/preview-42, not {owner!r}")
