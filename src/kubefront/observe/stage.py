@@ -2,9 +2,9 @@
 
 import asyncio
 import functools
-import random
 import time
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.info import RequestInfo
@@ -27,18 +27,18 @@ class Observe:
     def __init__(self, metrics: Metrics, recorders: Sequence[Recorder], audit: AuditLog | None) -> None:
         self._recorders = recorders
         self._audit = audit
-        self._random = random.Random()
-        self._requests = metrics.counter("requests_total", "Requests answered.", ("cluster", "verb", "code"))
-        self._seconds = metrics.histogram(
+        self._new_ids = _uuids()
+        self._requests = metrics.tally("requests_total", "Requests answered.", ("cluster", "verb", "code"))
+        self._seconds = metrics.durations(
             "request_duration_seconds",
             "Time to the last byte, long-running requests aside.",
             ("cluster", "verb"),
         )
-        self._series: dict[tuple[str, str, int], tuple[Callable[[], None], Callable[[float], None]]] = {}
 
     async def __call__(self, request: Request, call_next: Handler) -> Response:
-        request.audit_id = audit_id = request.headers.get("audit-id") or self._new_id()
-        request.defer(functools.partial(self._finished, request, time.monotonic()))
+        given = request.headers.fields.get("audit-id")
+        request.audit_id = audit_id = (given and given.partition("\n")[0]) or next(self._new_ids)
+        request.incoming.deferred.append(functools.partial(self._finished, request, time.monotonic()))
         try:
             if request.malformed is not None:
                 raise request.malformed
@@ -49,11 +49,6 @@ class Observe:
         if response.status < 300 and not (isinstance(response.body, bytes) and response.tunnel is None):
             self._streaming(request, response)
         return response
-
-    def _new_id(self) -> str:
-        """A version 4 UUID, at a quarter of the cost of `uuid4`. It need not be secret."""
-        digits = self._random.randbytes(16).hex()
-        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
 
     def _streaming(self, request: Request, response: Response) -> None:
         info = _info(request)
@@ -68,20 +63,21 @@ class Observe:
         seconds = time.monotonic() - began
         incoming, info = request.incoming, _info(request)
         incoming.status = incoming.status or CLIENT_LEFT
-        key = (request.cluster, info.verb if info.verb in _VERBS else "other", incoming.status)
-        series = self._series.get(key)
-        if series is None:
-            series = self._series[key] = (
-                self._requests.labels(*key).inc,
-                self._seconds.labels(*key[:2]).observe,
-            )
-        series[0]()
+        verb = info.verb if info.verb in _VERBS else "other"
+        self._requests[request.cluster, verb, incoming.status] += 1
         if not info.long_running:
-            series[1](seconds)
+            self._seconds.observe((request.cluster, verb), seconds)
         for record in self._recorders:
             record(request, seconds)
         if self._audit is not None:
             self._audit.record(request)
+
+
+def _uuids() -> Iterator[str]:
+    """Audit-IDs need only be unique, so a few hundred share the costly random part."""
+    endings = [f"{number:02x}" for number in range(256)]
+    while True:
+        yield from map(str(uuid.uuid4())[:-2].__add__, endings)
 
 
 def _info(request: Request) -> RequestInfo:

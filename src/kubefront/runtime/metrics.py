@@ -1,13 +1,15 @@
 """One Prometheus registry per gateway."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from kubefront.runtime.tallies import Durations, Labels, Tally
 
 M = TypeVar("M")
-SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
 
 
 class Metrics:
@@ -24,11 +26,15 @@ class Metrics:
     def gauge(self, name: str, doc: str, labels: Sequence[str] = ()) -> Gauge:
         return self._get(Gauge, name, doc, labels)
 
-    def histogram(self, name: str, doc: str, labels: Sequence[str] = ()) -> Histogram:
-        return self._get(Histogram, name, doc, labels, buckets=SECONDS)
+    def tally(self, name: str, doc: str, labels: Sequence[str]) -> defaultdict[Labels, int]:
+        """A counter for the path of every request, as a dictionary from label values to counts."""
+        return self._get(Tally, name, doc, labels).counts
 
-    def _get(self, kind: Callable[..., M], name: str, doc: str, labels: Sequence[str], **more: Any) -> M:
+    def durations(self, name: str, doc: str, labels: Sequence[str]) -> Durations:
+        return self._get(Durations, name, doc, labels)
+
+    def _get(self, kind: Callable[..., M], name: str, doc: str, labels: Sequence[str]) -> M:
         with self._lock:
             if name not in self._by_name:
-                self._by_name[name] = kind(f"kubefront_{name}", doc, labels, registry=self.registry, **more)
+                self._by_name[name] = kind(f"kubefront_{name}", doc, labels, registry=self.registry)
             return cast(M, self._by_name[name])
