@@ -120,14 +120,20 @@ class Follower:
     async def _await_first_lists(self) -> None:
         loop = asyncio.get_running_loop()
         count, deadline = -1, 0.0
-        while any(not each.tried.is_set() for _, informers in self._following.values() for each in informers):
-            shards = self._index.shards.values()
-            now = sum(len(mirror.items) for shard in shards for mirror in self.kinds(shard).values())
-            if now != count:
-                count, deadline = now, loop.time() + PATIENCE_SECONDS
+        while listing := self._still_listing():
+            if (received := sum(len(mirror.items) for mirror in listing)) != count:
+                count, deadline = received, loop.time() + PATIENCE_SECONDS
             elif loop.time() > deadline:
                 return
             await asyncio.sleep(0.02)
+
+    def _still_listing(self) -> list[Mirror[Any]]:
+        return [
+            mirror
+            for name, (_, informers) in self._following.items()
+            for informer, mirror in zip(informers, self.kinds(self._index.shards[name]).values(), strict=True)
+            if not informer.tried.is_set()
+        ]
 
     def _shard_changed(self, name: str, _: Origin | None, origin: Origin | None) -> None:
         if following := self._following.pop(name, None):
