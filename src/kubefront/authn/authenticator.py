@@ -87,26 +87,33 @@ class Authenticator:
         issuers = self._issuers.key_sets
         return {"issuers": [{"url": s.issuer, "keys": len(s.keys), "problem": s.problem} for s in issuers]}
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
+        if request.explaining:
+            return self._admit(self._explain(request), request, call_next)
+        known, refusal = self._by_certificate(request)
+        token = "" if known else header_token(request.headers)
+        if login := known or self._tokens.peek(token):
+            return self._admit(login, request, call_next)
+        return self._log_in(token, refusal, request, call_next)
+
+    async def _log_in(self, token: str, refusal: str, request: Request, call_next: Handler) -> Response:
         try:
-            if request.explaining:
-                login = self._explain(request)
-            else:
-                known, refusal = self._by_certificate(request)
-                token = "" if known else header_token(request.headers)
-                login = known or self._tokens.peek(token) or await self._by_token(request, token, refusal)
+            login = await self._by_token(request, token, refusal)
         except TokenRefused as error:
             self._refused.inc()
             if error.args:
                 self._admission.warn(f"refused a login: {error}")
             # Why is for the log alone, as with the API server: the caller is a stranger.
             raise StatusError(401, "Unauthorized") from None
+        return await self._admit(login, request, call_next)
+
+    def _admit(self, login: Login, request: Request, call_next: Handler) -> Awaitable[Response]:
         if login is not _NOBODY or not self._optional:
             remove_tokens(request.headers)
         request.user = request.caller = login.user
         request.claimed = login.claimed
         request.token = login.token
-        return await call_next(request)
+        return call_next(request)
 
     def _by_certificate(self, request: Request) -> tuple[Login | None, str]:
         """A login, or else why the certificate gave none; "" if there was nothing wrong with it."""

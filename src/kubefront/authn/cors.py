@@ -1,10 +1,10 @@
 """The stage that lets chosen web pages call the API."""
 
 import re
+from collections.abc import Awaitable
 
 from kubefront.config import CorsConfig
-from kubefront.kube.exchange import Handler, Request, Response
-from kubefront.kube.status import StatusError
+from kubefront.kube.exchange import Handler, Request, Response, Stage
 
 _METHODS = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"
 _REQUEST_HEADERS = "Authorization, Content-Type, If-Modified-Since, If-None-Match, X-Requested-With"
@@ -17,13 +17,16 @@ _ORIGIN = re.compile(r"[!-~]{1,300}")
 class Cors:
     """Answers preflights, which carry no credential, and marks answers as readable by an allowed origin."""
 
-    def __init__(self, config: CorsConfig) -> None:
+    def __init__(self, config: CorsConfig, as_answer: Stage) -> None:
+        """`as_answer` turns a failure into a response: a page must be able to read a 401 or a 503."""
+        self._as_answer = as_answer
         self._patterns = [re.compile(pattern) for pattern in config.allowed_origins]
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
         origin = request.headers.fields.get("origin")
-        if origin is None:
-            return await call_next(request)
+        return call_next(request) if origin is None else self._from_page(origin, request, call_next)
+
+    async def _from_page(self, origin: str, request: Request, call_next: Handler) -> Response:
         allowed = bool(_ORIGIN.fullmatch(origin)) and any(p.search(origin) for p in self._patterns)
         if request.explaining:
             request.note("cors", "the origin is allowed" if allowed else "the origin is not allowed")
@@ -32,10 +35,7 @@ class Cors:
         if request.method == "OPTIONS":
             response = _preflight(request)
         else:
-            try:
-                response = await call_next(request)
-            except StatusError as error:  # A page must be able to read a 401 to know that it should log in.
-                response = Response.of(error)
+            response = await self._as_answer(request, call_next)
         headers = response.headers
         headers["access-control-allow-origin"] = origin
         headers["access-control-allow-credentials"] = "true"

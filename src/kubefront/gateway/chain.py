@@ -104,8 +104,7 @@ class Chain:
         return _link(
             self._observe(),
             TrustedProxies(proxies) if proxies else None,
-            # Before authentication, as a preflight has no login; and a page must be able to read a failure.
-            *((Cors(config.cors), as_answer) if config.cors else ()),
+            Cors(config.cors, as_answer) if config.cors else None,  # a preflight has no login
             route,  # the cluster decides which logins count
             last=only or (lambda request: handlers[request.cluster](request)),
         )
@@ -162,7 +161,7 @@ class Chain:
             authenticate=authenticate,
             wake=self._wake if embedding.lazy else None,
             allow=Allow(config.allow) if config.allow else None,
-            impersonate=Impersonation(reviews, config, authentication),
+            impersonate=Impersonation(reviews, authentication),
             owners=owners,
             scopes=scopes,
             discovery=keep("discovery", lambda: Discovery(config, cluster, reviews, metrics)),

@@ -236,4 +236,5 @@ class Request:
 
 
 Handler = Callable[[Request], Awaitable[Response]]
+# A stage with nothing to wait for is a plain function that returns `call_next(request)`: that saves a frame.
 Stage = Callable[[Request, Handler], Awaitable[Response]]

@@ -6,14 +6,14 @@ from urllib.parse import quote, unquote
 from kubefront.kube.status import StatusError
 
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
-_UNSAFE = re.compile(r"[^!-~]|[?#]")
+_FORM = re.compile(r'/[!"$->@-~]*')  # printable ASCII but for ? and #
 # What follows `proxy` belongs to the application behind it, where an empty segment may matter.
 _PROXIED = re.compile(r"/(?:pods|services|nodes)/[^/]+/proxy/")
 
 
 def decode_path(raw: str) -> str:
     """Undo percent-escapes, and refuse a path that a server might clean into another route."""
-    if raw[:1] != "/" or _UNSAFE.search(raw):
+    if not _FORM.fullmatch(raw):
         raise StatusError(400, "the path must begin with / and hold only printable ASCII")
     path = raw
     if "%" in raw:

@@ -3,22 +3,18 @@
 import json
 import os
 import time
-from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from kubefront.config import AuditConfig, ConfigError
 from kubefront.kube.exchange import Request
-from kubefront.kube.info import RequestInfo
-from kubefront.kube.status import StatusError, readable
+from kubefront.kube.status import readable
 from kubefront.kube.user import User
 from kubefront.runtime.lines import LineWriter
 from kubefront.runtime.metrics import Metrics
 
-# What stands for the status of a request whose client left before any answer.
-CLIENT_LEFT = 499
 MAX_USER_AGENT = 1024
 
 
@@ -30,10 +26,39 @@ class AuditLog:
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise ConfigError(f"audit.file: cannot write to {path}")
         self._lines = LineWriter("audit", AppendFile(path).write, metrics)
+        self._user = lru_cache(1024)(_user)
+        self._date_and_time = lru_cache(64)(_date_and_time)
 
     def record(self, request: Request, started_status: int | None = None) -> None:
         """Queue the event for a request that has ended, or for a long-running one whose answer has begun."""
-        self._lines.add(_encode(_event(request, started_status)))
+        incoming, info = request.incoming, request.info
+        peer, source = request.peer.address, request.source
+        event = _Event(
+            "audit.k8s.io/v1",
+            "Metadata",
+            request.audit_id,
+            "ResponseComplete" if started_status is None else "ResponseStarted",
+            incoming.target,
+            info.verb,
+            # As in the API server's log, a request that was not authenticated has an empty user.
+            self._user(request.caller) if request.claimed else _User(),
+            (peer,) if source == peer else (source, peer),
+            {"metadata": {}, "code": started_status or incoming.status},
+            self._timestamp(request.started),
+            self._timestamp(time.time()),
+            _Annotations(request.cluster, request.workspace, request.server, request.cache),
+            request.headers.fields.get("user-agent", "")[:MAX_USER_AGENT].partition("\n")[0],
+        )
+        if info.is_resource:
+            event.object_ref = _ObjectRef(
+                info.resource, info.namespace, info.name, info.group, info.version, info.subresource
+            )
+        if request.user is not request.caller:
+            event.impersonated_user = _user(request.user)
+        self._lines.add(_encode(event))
+
+    def _timestamp(self, seconds: float) -> str:
+        return f"{self._date_and_time(int(seconds))}.{str(int(seconds % 1 * 1e6)).zfill(6)}Z"
 
     async def run(self) -> None:
         await self._lines.run()
@@ -59,66 +84,59 @@ class AppendFile:
             os.close(descriptor)
 
 
-def _event(request: Request, started_status: int | None) -> dict[str, Any]:
-    info = _info(request)
-    peer = request.peer.address
-    event: dict[str, Any] = {
-        "kind": "Event",
-        "apiVersion": "audit.k8s.io/v1",
-        "level": "Metadata",
-        "auditID": request.audit_id,
-        "stage": "ResponseComplete" if started_status is None else "ResponseStarted",
-        "requestURI": request.incoming.target,
-        "verb": info.verb,
-        # As in the API server's log, a request that was not authenticated has an empty user.
-        "user": _user(request.caller) if request.claimed else {},
-        "sourceIPs": [peer] if request.source == peer else [request.source, peer],
-        "responseStatus": {"metadata": {}, "code": started_status or request.status or CLIENT_LEFT},
-        "requestReceivedTimestamp": _timestamp(request.started),
-        "stageTimestamp": _timestamp(time.time()),
-    }
-    if request.user is not request.caller:
-        event["impersonatedUser"] = _user(request.user)
-    if agent := request.headers.get("user-agent"):
-        event["userAgent"] = agent[:MAX_USER_AGENT]
-    if info.is_resource:
-        event["objectRef"] = _present(
-            resource=info.resource,
-            namespace=info.namespace,
-            name=info.name,
-            apiGroup=info.group,
-            apiVersion=info.version,
-            subresource=info.subresource,
-        )
-    notes = _present(
-        cluster=request.cluster, workspace=request.workspace, server=request.server, cache=request.cache
-    )
-    event["annotations"] = {f"kubefront/{key}": value for key, value in notes.items()}
-    return event
+class _User(msgspec.Struct, omit_defaults=True, gc=False):
+    username: str = ""
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+    extra: dict[str, tuple[str, ...]] = {}
 
 
-def _info(request: Request) -> RequestInfo:
-    try:
-        return request.info
-    except StatusError:
-        return RequestInfo(verb=request.method.lower())
+class _ObjectRef(msgspec.Struct, omit_defaults=True, rename="camel", gc=False):
+    resource: str = ""
+    namespace: str = ""
+    name: str = ""
+    api_group: str = ""
+    api_version: str = ""
+    subresource: str = ""
 
 
-def _user(user: User) -> dict[str, Any]:
-    return _present(username=user.name, uid=user.uid, groups=user.groups, extra=dict(user.extra))
+class _Annotations(msgspec.Struct, omit_defaults=True, rename="kubefront/{}".format, gc=False):
+    cluster: str = ""
+    workspace: str = ""
+    server: str = ""
+    cache: str = ""
 
 
-def _present(**members: object) -> dict[str, Any]:
-    return {key: value for key, value in members.items() if value}
+class _Event(msgspec.Struct, omit_defaults=True, rename="camel", tag_field="kind", tag="Event", gc=False):
+    api_version: str
+    level: str
+    audit_id: str = msgspec.field(name="auditID")
+    stage: str
+    request_uri: str = msgspec.field(name="requestURI")
+    verb: str
+    user: _User
+    source_ips: tuple[str, ...] = msgspec.field(name="sourceIPs")
+    response_status: dict[str, object]
+    request_received_timestamp: str
+    stage_timestamp: str
+    annotations: _Annotations
+    user_agent: str = ""
+    object_ref: _ObjectRef | None = None
+    impersonated_user: _User | None = None
 
 
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+def _user(user: User) -> _User:
+    return _User(user.name, user.uid, user.groups, dict(user.extra))
 
 
-def _encode(event: dict[str, Any]) -> bytes:
+def _date_and_time(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
+def _encode(event: _Event) -> bytes:
     try:
         return msgspec.json.encode(event)
     except UnicodeEncodeError:
         # Bytes that are not UTF-8, in a header or a path, must not keep a request out of the log.
-        return readable(json.dumps(event, ensure_ascii=False, separators=(",", ":"))).encode()
+        text = json.dumps(msgspec.to_builtins(event), ensure_ascii=False, separators=(",", ":"))
+        return readable(text).encode()

@@ -15,7 +15,7 @@ from kubefront.runtime.metrics import Metrics
 
 Recorder = Callable[[Request, float], None]
 
-CLIENT_LEFT = 499
+CLIENT_LEFT = 499  # the status of a request whose client left before any answer
 _VERBS = frozenset(
     "get list watch create update patch delete deletecollection proxy post put head options".split()  # noqa: SIM905
 )

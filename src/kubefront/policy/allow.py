@@ -1,6 +1,6 @@
 """A cluster's `allow` list: who may use it through the gateway at all."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from kubefront.config import Match
 from kubefront.kube.exchange import Handler, Request, Response
@@ -19,7 +19,7 @@ class Allow:
     def __init__(self, entries: Sequence[Match]) -> None:
         self._matchers = [entry.matcher() for entry in entries]
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
         caller, info, cluster = request.caller, request.info, request.cluster
         for index, matcher in enumerate(self._matchers):
             # kubectl cannot name a resource that an entry allows without reading discovery first.
@@ -28,7 +28,7 @@ class Allow:
             ):
                 if request.explaining:
                     request.note("allow", f"allow[{index}] admits {caller.name}")
-                return await call_next(request)
+                return call_next(request)
         if request.explaining:
             request.note("allow", f"no entry admits {caller.name}")
         raise forbidden(info, caller, f'the gateway does not allow it in cluster "{cluster}"')

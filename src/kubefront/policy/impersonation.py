@@ -4,11 +4,11 @@ The gateway's credential may impersonate anyone, so the headers can never simply
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from urllib.parse import unquote
 
 from kubefront.client.reviews import AccessReviews, Attributes
-from kubefront.config import AuthenticationConfig, ClusterConfig
+from kubefront.config import AuthenticationConfig
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.impersonation import service_account, with_implied_groups
 from kubefront.kube.info import RequestInfo
@@ -28,20 +28,22 @@ class Impersonation:
     the request goes on with that credential and the headers, and the API server judges it.
     """
 
-    def __init__(
-        self, reviews: AccessReviews | None, cluster: ClusterConfig, authentication: AuthenticationConfig
-    ) -> None:
+    def __init__(self, reviews: AccessReviews | None, authentication: AuthenticationConfig) -> None:
         self._reviews = reviews
         self._drop_groups = authentication.drop_groups
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
         # One search through all names is the cheapest way to learn that there is nothing to do.
         if _PREFIX in " ".join(request.headers.fields) and (asked := _take_headers(request.headers)):
-            await self._authorize(request, asked)
-            claimed = asked.with_groups(with_implied_groups(asked.name, asked.groups))
-            request.claimed = (*(request.claimed or (request.caller,)), claimed)
-            request.user = claimed.without_groups(self._drop_groups)
-            request.note("--as", f"{request.caller.name} acts as {asked.name}")
+            return self._act_as(asked, request, call_next)
+        return call_next(request)
+
+    async def _act_as(self, asked: User, request: Request, call_next: Handler) -> Response:
+        await self._authorize(request, asked)
+        claimed = asked.with_groups(with_implied_groups(asked.name, asked.groups))
+        request.claimed = (*(request.claimed or (request.caller,)), claimed)
+        request.user = claimed.without_groups(self._drop_groups)
+        request.note("--as", f"{request.caller.name} acts as {asked.name}")
         return await call_next(request)
 
     async def _authorize(self, request: Request, asked: User) -> None:

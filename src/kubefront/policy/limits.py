@@ -3,7 +3,7 @@
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from kubefront.config import LimitConfig
@@ -84,17 +84,17 @@ class Limits:
         self._limits = [_Limit(index, limit, metrics) for index, limit in enumerate(limits)]
         self._clock = clock
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
         info, cluster = request.info, request.workspace or request.cluster
         for limit in self._limits:
             if limit.matcher.matches(request.caller, info, cluster):
                 break
         else:
             request.note("limits", "no limit matches")
-            return await call_next(request)
+            return call_next(request)
         if request.explaining:
             request.note("limits", str(limit))
-            return await call_next(request)
+            return call_next(request)
 
         key = "" if limit.shared else _caller_key(request)
         running = limit.in_flight.get(key, 0)
@@ -103,16 +103,21 @@ class Limits:
         if limit.rate is not None and (wait := limit.rate.take(key, self._clock())):
             raise limit.refuse("rate", f"{limit.config.qps:g} a second", wait)
         if limit.max_in_flight is None:
-            return await call_next(request)
+            return call_next(request)
 
         limit.in_flight[key] = running + 1
         if not info.long_running:
             request.defer(partial(limit.release, key))
-            return await call_next(request)
-        try:
-            return await call_next(request)
-        finally:
-            limit.release(key)  # a watch or tunnel holds its slot only until it is established
+            return call_next(request)
+        return _until_established(request, call_next, partial(limit.release, key))
+
+
+async def _until_established(request: Request, call_next: Handler, release: Callable[[], None]) -> Response:
+    """A watch or tunnel holds its slot no longer."""
+    try:
+        return await call_next(request)
+    finally:
+        release()
 
 
 def _caller_key(request: Request) -> _Key:

@@ -1,6 +1,6 @@
 """The stage that finds a request's cluster in its path."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.paths import encode_path
@@ -16,15 +16,17 @@ class ClusterRouter:
         self._names = frozenset(names)
         self._default = default
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
-        if not request.path.startswith(_PREFIX):
-            if self._default is None:
-                raise StatusError(404, "this gateway has no default cluster: use /clusters/NAME")
-            request.cluster = self._default
-            if request.explaining:
-                request.note("route", f"cluster {self._default}, the default")
-            return await call_next(request)
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
+        if request.path.startswith(_PREFIX):
+            return self._by_name(request, call_next)
+        if self._default is None:
+            raise StatusError(404, "this gateway has no default cluster: use /clusters/NAME")
+        request.cluster = self._default
+        if request.explaining:
+            request.note("route", f"cluster {self._default}, the default")
+        return call_next(request)
 
+    async def _by_name(self, request: Request, call_next: Handler) -> Response:
         name, _, rest = request.path.removeprefix(_PREFIX).partition("/")
         if name not in self._names:
             raise StatusError(404, f"this gateway has no cluster {quoted(name[:253])}")

@@ -41,7 +41,7 @@ class Scopes:
         self._narrowed = functools.lru_cache(MAX_REMEMBERED_QUERIES)(_narrowed)
         self._unknown: set[str] = set()
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
         info = request.info
         if info.resource == "bindings" and not info.group:
             # The older way to bind a pod, which names it only in the body.
@@ -49,7 +49,7 @@ class Scopes:
         scopes = self._applying(request, info)
         if not scopes:
             request.note("scopes", "no scope applies")
-            return await call_next(request)
+            return call_next(request)
 
         selector = scopes[0].text if len(scopes) == 1 else ",".join(scope.text for scope in scopes)
         if info.verb in ("list", "watch", "deletecollection"):
@@ -59,13 +59,13 @@ class Scopes:
             if request.explaining:
                 request.note("scopes", f"the selector becomes {request.query.get('labelSelector')}")
             if info.verb != "deletecollection":
-                return await call_next(request)
+                return call_next(request)
 
         handle, how = _way(info)
         if request.explaining:
             request.note("scopes", f"confined to {selector}: {how}")
-            return await call_next(request)
-        return await handle(Guard(self._upstream, scopes, info, request, call_next))
+            return call_next(request)
+        return handle(Guard(self._upstream, scopes, info, request, call_next))
 
     def _applying(self, request: Request, info: RequestInfo) -> list[Scope]:
         caller, user, claimed, cluster = request.caller, request.user, request.claimed, request.cluster
