@@ -6,7 +6,7 @@ import functools
 import sys
 from pathlib import Path
 
-from tests.soak.planted import FAULTS
+from tests.soak.planted import FAULTS, OUTSIDE_THE_HISTORY
 from tests.soak.run import soak
 
 SHOWN_OF_EACH_KIND = 5
@@ -16,7 +16,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description="Work under faults, and check.")
     parser.add_argument("--seconds", type=float, default=600, help="how long faults go on (default: 600)")
     parser.add_argument("--seed", type=int, default=1, help="for the clients' choices and the faults' order")
-    parser.add_argument("--plant", choices=[*FAULTS, "hoard"], help="give the gateways a bug for it to find")
+    parser.add_argument(
+        "--plant", choices=[*FAULTS, *OUTSIDE_THE_HISTORY], help="give the gateways a bug for it to find"
+    )
     options = parser.parse_args()
 
     logs = Path(f"dist/soak-{options.seed}")

@@ -20,6 +20,7 @@ STALE = "stale read"
 WRONG_CONTENT = "wrong content"
 WRONG_CALLER = "wrong caller"
 LEAK = "leak"
+EXCEPTION = "exception"
 CONTROLLER = "controller"
 IDLE = "nothing shown"
 

@@ -34,7 +34,7 @@ class Controllers:
         self.process = plane.controller_manager(
             "--controllers=deployment,replicaset,garbagecollector", kubeconfig=plane.kubeconfig(server=url)
         )
-        self.process.wait_until(lambda: self._count("pods"))
+        self.process.wait_until(lambda: self.count("pods"))
 
     def prod(self):
         """Give the controllers something new to do. The collector looks up the owner of each new Secret."""
@@ -50,7 +50,7 @@ class Controllers:
         self._witness.request("DELETE", f"{self._deployments}/web")
         problems += self._await_pods(0)
         self.process.kill()
-        if (left := self._count("secrets")) != self._secrets:
+        if (left := self.count("secrets")) != self._secrets:
             problems.append(f"{self._secrets - left} Secrets were collected while their owner lived")
         return [Violation(CONTROLLER, problem) for problem in problems]
 
@@ -60,9 +60,9 @@ class Controllers:
 
     def _await_pods(self, wanted):
         with contextlib.suppress(AssertionError):
-            eventually(lambda: self._count("pods") == wanted, timeout=120, interval=0.2)
+            eventually(lambda: self.count("pods") == wanted, timeout=120, interval=0.2)
             return []
-        return [f"{self._count('pods')} Pods remain where {wanted} are wanted"]
+        return [f"{self.count('pods')} Pods remain where {wanted} are wanted"]
 
-    def _count(self, resource):
+    def count(self, resource):
         return len(self._witness.request("GET", f"{self._core}/{resource}")["items"])

@@ -1,8 +1,8 @@
-"""Whether a gateway gives back its tasks, file descriptors and memory."""
+"""The health of a gateway's process: what it holds on to, and what it has logged."""
 
 import contextlib
 
-from tests.soak.checker import LEAK, Violation
+from tests.soak.checker import EXCEPTION, LEAK, Violation
 from tests.support import eventually
 
 # The metric, its unit, and the rise that is no leak: checks under way, and a heap that has been larger.
@@ -30,3 +30,9 @@ def leaks(gateway, before, patience=90):
         eventually(lambda: not excess(), patience, interval=0.5)
         return []
     return excess()
+
+
+def crashes(logs):
+    """A traceback is a bug, whatever the client was told."""
+    lines = (line for log in logs for line in log.read_text(errors="replace").splitlines())
+    return [Violation(EXCEPTION, line[:3000]) for line in lines if "Traceback (most recent" in line]

@@ -74,6 +74,16 @@ async def deny_existence(request, call_next):
     return Response.error(404, "not found") if _is(request, "get") else await call_next(request)
 
 
+async def refuse_lists(request, call_next):
+    return Response.error(403, "forbidden") if _is(request, "list") else await call_next(request)
+
+
+async def shorten_lists(request, call_next):
+    if _is(request, "list"):
+        request.query = request.query.replace("labelSelector", "tenant=tenant-a")
+    return await call_next(request)
+
+
 async def serve_old_lists(request, call_next):
     if _is(request, "list") and "resourceVersion" not in request.query:
         first = await call_next(request.derive("GET", request.path))
@@ -96,7 +106,23 @@ async def hoard(request, call_next):
     return await call_next(request)
 
 
-# What the checker must report for each.
+async def hide_owners(request, call_next):
+    if request.info.resource == "deviceclasses" and request.info.verb == "get":
+        return Response.error(404, "not found")
+    if request.info.resource == "deviceclasses":
+        request.query = request.query.replace("labelSelector", "hidden")
+    return await call_next(request)
+
+
+async def crash(request, call_next):
+    if _is(request, "delete"):
+        raise RuntimeError("planted")
+    return await call_next(request)
+
+
+# These show in the gateway's process or the controllers' work.
+OUTSIDE_THE_HISTORY = ("hoard", "hide_owners", "crash")
+# What the history's checker must report for each of the others.
 FAULTS = {
     "lose_writes": checker.LOST,
     "double_writes": checker.DOUBLED,
@@ -105,6 +131,8 @@ FAULTS = {
     "swap_events": checker.EVENTS,
     "freeze_watches": checker.EVENTS,
     "deny_existence": checker.FALSE_404,
+    "refuse_lists": checker.FALSE_REFUSAL,
+    "shorten_lists": checker.WRONG_CONTENT,
     "serve_old_lists": checker.STALE,
     "confuse_callers": checker.WRONG_CALLER,
 }

@@ -12,7 +12,7 @@ from tests.soak.checker import IDLE, Violation, check
 from tests.soak.controllers import Controllers
 from tests.soak.faults import Faults
 from tests.soak.history import Route
-from tests.soak.levels import leaks, levels
+from tests.soak.levels import crashes, leaks, levels
 from tests.soak.workload import SCOPES, Workload
 from tests.support import GatewayProcess, Plane, Relay
 
@@ -54,11 +54,6 @@ class Stage(contextlib.ExitStack):
             for name, mode in MODES.items()
         ]
 
-    def crashes(self):
-        """Errors that a replica logged with a traceback: a bug, whatever the client was told."""
-        lines = (line for log in self.plane.directory.glob("kubefront-*.log") for line in log.open())
-        return [Violation("exception", line[:3000]) for line in lines if "Traceback (most recent" in line]
-
 
 def soak(seconds, seed, *, plant=None, logs=None, say=print):
     """Returns the violations. If there are any, the processes' logs are copied to `logs`."""
@@ -98,7 +93,7 @@ def soak(seconds, seed, *, plant=None, logs=None, say=print):
         for before, replica in zip(idle, stage.replicas, strict=True):
             violations += leaks(replica, before)
             log(f"a replica went from {before} to {levels(replica)}")
-        violations += stage.crashes()
+        violations += crashes(stage.plane.directory.glob("kubefront-*.log"))
         if violations and logs:
             logs.mkdir(parents=True, exist_ok=True)
             for file in stage.plane.directory.glob("*.log"):

@@ -4,10 +4,12 @@ import pytest
 
 from tests.soak import planted
 from tests.soak.checker import check
+from tests.soak.controllers import Controllers
 from tests.soak.history import Route
-from tests.soak.levels import leaks, levels
+from tests.soak.levels import crashes, leaks, levels
 from tests.soak.run import ROOT
 from tests.soak.workload import SCOPES, Workload
+from tests.support import eventually
 
 
 async def violations_with(filters, plane, run_gateway, patience):
@@ -29,11 +31,25 @@ async def test_a_planted_fault_is_found(plane, run_gateway, fault, kind):
     assert kind in {violation.kind for violation in found}
 
 
-def test_planted_leaks_are_found(spawn_gateway):
-    gateway = spawn_gateway(filters=["tests.soak.planted:hoard"], env={"PYTHONPATH": str(ROOT)})
+def test_planted_leaks_and_crashes_are_found(spawn_gateway):
+    filters = ["tests.soak.planted:hoard", "tests.soak.planted:crash"]
+    gateway = spawn_gateway(filters=filters, env={"PYTHONPATH": str(ROOT)})
     before = levels(gateway)
     client = gateway.client()
     for _ in range(50):
         client.get("/version")
     risen = [violation.detail.partition(" rose")[0] for violation in leaks(gateway, before, patience=0)]
     assert {"tasks", "file descriptors", "MB of memory"} <= set(risen)
+
+    assert crashes([gateway.process.log]) == []
+    client.delete("/api/v1/namespaces/default/configmaps/absent")
+    assert "planted" in eventually(lambda: crashes([gateway.process.log]))[0].detail
+
+
+def test_a_wrongly_collected_object_is_found(plane, run_gateway, cleanup):
+    controllers = Controllers(plane, plane.servers[0], run_gateway(filters=[planted.hide_owners]).url)
+    cleanup.callback(controllers.process.kill)
+    controllers.prod()
+    eventually(lambda: controllers.count("secrets") == 0, timeout=120)
+    [violation] = controllers.finish()
+    assert "collected while their owner lived" in violation.detail
