@@ -102,10 +102,10 @@ def test_a_write_goes_elsewhere_when_nothing_was_sent(peers, start, maps):
 def test_after_a_broken_connection_a_read_goes_elsewhere_and_a_write_does_not(peers, start, maps):
     gateway = start(*peers)
     client = gateway.client()
-    peers[0].on(maps, lambda call: call.close())
+    peers[0].on(maps, lambda call: call.reset())
     assert statuses(client, maps) == {200}
     assert gateway.metric("kubefront_upstream_retries_total", reason="broken") > 0
-    peers[1].on(maps, lambda call: call.close())
+    peers[1].on(maps, lambda call: call.reset())
     answer = client.post(maps, json={"metadata": {"name": "once"}})
     assert answer.status_code == 503
     assert "retry-after" not in answer.headers
@@ -118,7 +118,7 @@ def test_after_a_broken_connection_a_read_goes_elsewhere_and_a_write_does_not(pe
 )
 def test_a_get_that_may_have_effects_is_sent_once(peers, start, action, headers):
     for peer in peers:
-        peer.on("/pods/p/", lambda call: call.close())
+        peer.on("/pods/p/", lambda call: call.reset())
     answer = start(*peers).client().get(f"/api/v1/namespaces/default/pods/p/{action}", headers=headers)
     assert answer.status_code == 503
     assert sum(len(peer.seen("/pods/p/")) for peer in peers) == 1
