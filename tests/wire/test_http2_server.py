@@ -1,5 +1,6 @@
 import asyncio
 import random
+import socket
 
 import pytest
 from h2.errors import ErrorCodes
@@ -200,6 +201,50 @@ async def test_the_limit_on_resets():
         writer.write(HELLO + opened_and_reset(WASTE_BURST - 10) + frame(frames.PING, 0, 0, b"still on"))
         await reader.readuntil(b"still on")
         assert await goodbye(served, HELLO + opened_and_reset(3 * WASTE_BURST)) == frames.ENHANCE_YOUR_CALM
+
+
+async def test_a_window_opened_by_crumbs_ends_the_connection():
+    wide = frame(frames.SETTINGS, 0, 0, frames.SETTING.pack(frames.INITIAL_WINDOW, 1 << 30))
+    async with Served(Endless(bytes(1 << 20))) as served:
+        reader, writer = await served.connect(http2=True)
+        writer.write(HELLO + wide + frame(frames.HEADERS, WHOLE, 1, GET_BLOCK))
+        await reader.readexactly(frames.DEFAULT_WINDOW)
+        writer.write(frame(frames.WINDOW_UPDATE, 0, 0, frames.WORD.pack(1)) * 2 * WASTE_BURST)
+        assert (await until_closed(reader)).endswith(frames.WORD.pack(frames.ENHANCE_YOUR_CALM))
+
+
+async def test_a_client_that_reads_nothing_gets_no_new_streams():
+    async def large_head(incoming):
+        return Response(200, {"audit-id": "x" * 200_000})
+
+    async with Served(large_head) as served:
+        _, writer = await served.connect(http2=True)
+        writer.write(HELLO)
+        for stream in range(1, 800, 2):
+            writer.write(frame(frames.HEADERS, WHOLE, stream, GET_BLOCK))
+            await asyncio.sleep(0.001)
+        assert 20 < len(served.seen) < 200
+
+
+async def test_a_drain_lets_a_slow_reader_finish():
+    async def megabyte(incoming):
+        return Response(200, None, bytes(1 << 20))
+
+    async with Served(megabyte) as served:
+        reader, writer = await served.connect(http2=True)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32_768)
+        wide = frame(frames.SETTINGS, 0, 0, frames.SETTING.pack(frames.INITIAL_WINDOW, 1 << 30))
+        more = frame(frames.WINDOW_UPDATE, 0, 0, frames.WORD.pack(1 << 21))
+        writer.write(HELLO + wide + more + frame(frames.HEADERS, WHOLE, 1, GET_BLOCK))
+        await async_eventually(lambda: served.seen)
+        writer.transport.pause_reading()
+        drain = asyncio.create_task(served.listener.drain(0.1, 30))
+        await asyncio.sleep(1.5)  # past the last GOAWAY
+        writer.write(more)
+        writer.transport.resume_reading()
+        received = frames_in(await until_closed(reader))
+        await drain
+    assert sum(len(payload) for kind, _, payload in received if kind == frames.DATA) == 1 << 20
 
 
 async def test_the_limit_on_streams():

@@ -95,6 +95,7 @@ class Exchange(Incoming, ABC):
             if "date" not in fields:
                 fields["date"] = site.date
             if response.tunnel is not None:
+                self._streaming = True
                 await self.switch(fields, response.tunnel)
                 return
             drop_hop_by_hop(fields)

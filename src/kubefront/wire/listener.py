@@ -26,6 +26,7 @@ from kubefront.wire.transport import (
     keep_alive,
     peer_certificates,
     speaks_http2,
+    undelivered,
 )
 
 log = logging.getLogger(__name__)
@@ -187,5 +188,5 @@ class Listener:
                     connection.sweep(now)
                 elif connection in before:  # all is sent, and the client has not answered our TLS close
                     connection.abort()
-                elif not connection.transport.get_write_buffer_size():
+                elif not undelivered(connection.transport):
                     lingering.add(connection)

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import fcntl
 import socket
 import ssl
+import sys
+import termios
 from typing import Any, cast
 
 _MAX_EARLY_BYTES = 64 << 10
@@ -87,6 +90,15 @@ def keep_alive(sock: Any) -> None:
         for name, value in _KEEP_ALIVE:
             if hasattr(socket, name):
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def undelivered(transport: asyncio.Transport) -> int:
+    """Bytes written and not yet acknowledged. Only Linux tells of those in the kernel."""
+    count = transport.get_write_buffer_size()
+    with contextlib.suppress(OSError, ValueError):
+        queued = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+        count += int.from_bytes(queued, sys.byteorder)
+    return count
 
 
 def speaks_http2(transport: asyncio.BaseTransport) -> bool:

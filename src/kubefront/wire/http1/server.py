@@ -15,6 +15,7 @@ from kubefront.wire.headers import Headers, drop_hop_by_hop, encode_head, printa
 from kubefront.wire.http1.framing import LAST_CHUNK, Http1Protocol
 from kubefront.wire.limits import MAX_PIPELINED
 from kubefront.wire.message import Peer
+from kubefront.wire.transport import undelivered
 from kubefront.wire.tunnel import Tunnel
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
@@ -180,7 +181,7 @@ class Http1Server(Http1Protocol):
             elif now - self._idle_since > (limits.drain_idle if self.draining else limits.idle):
                 self.transport.close()
         elif self.blocked_since:
-            unsent = self.transport.get_write_buffer_size()
+            unsent = undelivered(self.transport)
             if unsent != self._unsent:
                 self._unsent, self.blocked_since = unsent, now
             elif now - self.blocked_since > limits.write_pause and not self._queue[0].patient:
@@ -254,6 +255,8 @@ class _Exchange(Exchange):
 
     def write_failure(self) -> None:
         self.keep_alive = False
+        if self.old_client:  # to which a proper close would say that the body is whole
+            self.connection.abort()
 
     def backlog(self) -> Awaitable[object] | None:
         return self.connection.backlog()

@@ -31,6 +31,7 @@ S = TypeVar("S", bound=Stream)
 
 _FLUSH_BYTES = 128 << 10
 _MAX_SETTINGS = 32
+_SMALL_INCREMENT = 1024  # a peer that opens a shut window by less makes us send crumbs
 
 
 class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
@@ -120,13 +121,13 @@ class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
         self.paused = False
         self._loop.call_soon(self._flush_streams)  # the transport is in the middle of its own write
 
-    def _flush_streams(self) -> None:
-        for stream in list(self.waiting):
-            if self.paused:
+    def _flush_streams(self, until_shut: bool = False) -> None:
+        for _ in range(len(self.waiting)):
+            if self.paused or not self.waiting or (until_shut and self.send_window <= 0):
                 return
-            if stream in self.waiting and (self.send_window > 0 or not stream.has_pending):
-                del self.waiting[stream]  # to the back, so that all get their turn
-                stream.flush()
+            stream = next(iter(self.waiting))
+            del self.waiting[stream]  # if it must wait again it goes to the back, so all get their turn
+            stream.flush()
 
     def say_goodbye(self, code: int, last_stream: int) -> None:
         self.send(frame(frames.GOAWAY, 0, 0, frames.TWO_WORDS.pack(last_stream, code)))
@@ -235,10 +236,12 @@ class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
             was_shut = self.send_window <= 0
             window = self.send_window = self.send_window + increment
             if was_shut:
-                self._flush_streams()
+                self.waste(increment < _SMALL_INCREMENT)
+                self._flush_streams(until_shut=True)
         elif (stream := self._known(stream_id)) is not None:
             window = stream.send_window = stream.send_window + increment
             if stream.has_pending:
+                self.waste(increment < _SMALL_INCREMENT)
                 stream.flush()
         if window > MAX_31_BITS:
             raise Violation(frames.FLOW_CONTROL_ERROR, "a window has overflowed")

@@ -18,6 +18,7 @@ from kubefront.wire.message import Peer
 from kubefront.wire.tunnel import Tunnel
 
 _WINDOW = 4 << 20  # for all request bodies on a connection
+_MAX_UNSENT = 4 << 20  # heads and small bodies are written without waiting, so this must bound them
 _PATH = re.compile(r"/[^ \t\n]*")
 _GOAWAY_SECONDS = 1.0  # for requests that were under way when we said that we are leaving
 
@@ -65,7 +66,8 @@ class Http2Server(Http2Protocol["_Exchange"]):
         exchange = _Exchange("GET", "/", Headers.of(fields), b"", self._peer)
         exchange.open(self, stream_id)
         exchange.connection, exchange.got_end = self, end
-        if len(self.streams) >= MAX_STREAMS or not self._taking_streams:
+        behind = self.paused and self.transport.get_write_buffer_size() > _MAX_UNSENT
+        if len(self.streams) >= MAX_STREAMS or behind or not self._taking_streams:
             exchange.reset(frames.REFUSED_STREAM)
             self.waste()
             return
