@@ -75,6 +75,17 @@ def test_an_answer_that_a_filter_drops_frees_its_upstream(run_gateway, upstream)
     eventually(lambda: closed)
 
 
+def test_a_streamed_body_is_never_sent_again_as_an_empty_one(run_gateway, upstream):
+    async def twice(request, call_next):
+        await call_next(request)
+        return await call_next(request)
+
+    upstream.on("/twice", lambda call: call.respond(200))
+    client = run_gateway({"servers": [upstream.url]}, filters=[twice]).client()
+    assert client.post("/twice", content=iter([bytes(2_000_000)])).status_code == 500
+    assert [len(call.body) for call in upstream.seen("/twice")] == [2_000_000]
+
+
 async def raises(request, call_next):
     raise RuntimeError("a private detail")
 

@@ -95,6 +95,14 @@ def test_a_bad_file_is_reported_and_the_old_settings_stay(run_gateway, caplog, f
     eventually(lambda: reloads(gateway, "success") == 1)
 
 
+def test_a_refused_file_is_tried_again_until_what_it_names_exists(run_gateway):
+    gateway = run_gateway()
+    gateway.configure(NOBODY, listen={"certFile": "late.crt"})
+    eventually(lambda: reloads(gateway, "failure"))
+    shutil.copy(gateway.directory / "tls.crt", gateway.directory / "late.crt")
+    eventually(lambda: gateway.client().get("/api/v1/nodes").status_code == 403)
+
+
 def test_a_cache_stays_warm_through_a_change_of_policy(run_gateway):
     gateway = run_gateway({"cache": {"resources": ["namespaces"]}})
     client, path = gateway.client(), "/api/v1/namespaces?resourceVersion=0"
@@ -103,7 +111,7 @@ def test_a_cache_stays_warm_through_a_change_of_policy(run_gateway):
     assert client.get(path).headers["x-cache"] == "HIT"
 
 
-def test_a_replaced_cache_serves_its_watch_to_the_end_and_then_stops(run_gateway, plane, namespace):
+def test_a_replaced_cache_serves_its_watch_to_the_end_and_then_stops(run_gateway, plane, namespace, cleanup):
     gateway = run_gateway({"cache": {"resources": ["configmaps"]}})
     client, path = gateway.client(), f"/api/v1/namespaces/{namespace}/configmaps"
 
@@ -114,6 +122,7 @@ def test_a_replaced_cache_serves_its_watch_to_the_end_and_then_stops(run_gateway
         return gateway.call(count())
 
     eventually(lambda: client.get(path, params={"resourceVersion": "0"}).headers.get("x-cache") == "HIT")
+    cleanup.enter_context(client.stream("GET", "/api/v1/nodes?watch=1&resourceVersion=0"))  # is forwarded
     with client.stream("GET", path, params={"watch": "1", "resourceVersion": "0"}) as watch:
         assert watch.headers["x-cache"] == "HIT"
         assert gateway.reload({"cache": None})

@@ -1,11 +1,13 @@
 import asyncio
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from tests.support import async_eventually, eventually
+from tests.support import GatewayProcess, async_eventually, eventually
 
 
 def refuses_connections(gateway):
@@ -63,6 +65,20 @@ def test_a_second_signal_does_not_wait(spawn_gateway, upstream):
         gateway.process.signal(signal.SIGTERM)
         assert isinstance(stuck.exception(30), httpx.TransportError)
     assert gateway.process.wait(60) == 0
+
+
+def test_a_log_that_nobody_reads_does_not_hold_up_the_exit(plane):
+    gateway = GatewayProcess(plane)
+    command = [sys.executable, "-m", "kubefront", "serve", "--config", gateway.config_file]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process, gateway.client(None) as client:
+        try:
+            eventually(gateway.is_ready)
+            for _ in range(300):  # more than a pipe holds
+                assert client.get("/" + "x" * 500).status_code == 401
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
 
 
 def test_replicas_share_a_port(run_gateway):

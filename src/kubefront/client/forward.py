@@ -35,9 +35,11 @@ async def forward(
         limit = "no time limit" if timeout is None else f"a limit of {timeout:g} s"
         request.note("forward", f"{request.method} {origin.url}{prefix}{request.target}, with {limit}")
         return Response.json({})
-    content = request.content
-    if isinstance(content, Inflow) and content.length is not None and content.length <= _SMALL_BODY:
-        await request.body()
+    if isinstance(content := request.content, Inflow):
+        if content.touched:
+            raise RuntimeError("the request body is spent: `await request.body()` before sending it twice")
+        if content.length is not None and content.length <= _SMALL_BODY:
+            await request.body()
 
     credentials = identity.credentials
     login = credentials.fresh() or await credentials.login()

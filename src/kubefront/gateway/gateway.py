@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Iterable
 from contextlib import AsyncExitStack
 from typing import Self
@@ -26,6 +27,8 @@ from kubefront.wire.origin import join_host_port
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
+# A refused configuration may name a file that is yet to come, and that nothing watches.
+RETRY_SECONDS = 3.0
 # With the last flush of the logs, a shutdown stays within 60 s.
 DRAIN_SECONDS = 50.0
 WATCHES_ENDED_PER_SECOND = 200
@@ -43,6 +46,7 @@ class Gateway:
         self._embedding = Embedding()
         self._listener: Listener | None = None
         self._admin: Listener | None = None
+        self._problem, self._retry_at = "", 0.0
 
     @property
     def url(self) -> str:
@@ -73,14 +77,20 @@ class Gateway:
 
     async def reload(self) -> bool:
         """Read the files again. Open streams go on. A bad file is logged, changes nothing and gives False."""
+        return await self._reload(retrying=False)
+
+    async def _reload(self, retrying: bool) -> bool:
         async with self._reloading:
             try:
                 chain = await asyncio.to_thread(self._load, self._generations.chain)
             except Exception as error:
-                unexpected = None if isinstance(error, ConfigError) else error
-                log.error("not reloaded, the old settings stay: %s", error, exc_info=unexpected)
-                self._reloads.labels("failure").inc()
+                if not retrying or str(error) != self._problem:
+                    unexpected = None if isinstance(error, ConfigError) else error
+                    log.error("not reloaded, the old settings stay: %s", error, exc_info=unexpected)
+                    self._reloads.labels("failure").inc()
+                self._problem, self._retry_at = str(error), time.monotonic() + RETRY_SECONDS
                 return False
+            self._problem = ""
             await self._generations.replace(chain)
             self._files.only(chain.config.files())
             self._config = chain.config
@@ -146,8 +156,12 @@ class Gateway:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             self._generations.tidy()
-            if not self._draining and not self._reloading.locked() and await self._files.changed():
+            if self._draining or self._reloading.locked():
+                continue
+            if await self._files.changed():
                 await self.reload()
+            elif self._problem and time.monotonic() > self._retry_at:
+                await self._reload(retrying=True)
 
     def _handle(self, incoming: Incoming) -> Awaitable[Response]:
         # A load balancer has no login. Whoever has one is asking about the cluster.

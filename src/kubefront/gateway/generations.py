@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from kubefront.gateway.chain import Chain
@@ -22,12 +24,18 @@ _LAST_ANSWERS_SECONDS = 65.0
 @dataclass(eq=False)
 class _Generation:
     chain: Chain
-    open: int = 0  # requests that have not ended
-    unanswered: int = 0  # requests whose answer has not begun
+    open: set[Request] = field(default_factory=set)
     retired_at: float = 0.0
 
-    def closed(self) -> None:
-        self.open -= 1
+    @property
+    def answering(self) -> bool:
+        """Whether a request still waits for its answer to begin."""
+        return any(not request.status for request in self.open)
+
+    def parts_in_use(self) -> list[Part]:
+        """Of a retired chain. A cache is large, so a forwarded stream does not keep it."""
+        caches = self.answering or any(request.cache == "HIT" for request in self.open)
+        return [part for part in self.chain.parts if caches or part.start is not Start.WHEN_ALONE]
 
 
 class Generations:
@@ -48,17 +56,13 @@ class Generations:
 
     @property
     def open_requests(self) -> int:
-        return sum(generation.open for generation in (self._current, *self._retired))
+        return sum(len(generation.open) for generation in (self._current, *self._retired))
 
-    async def handle(self, incoming: Incoming) -> Response:
-        generation = self._current
-        generation.open += 1
-        generation.unanswered += 1
-        incoming.deferred.append(generation.closed)
-        try:
-            return await generation.chain.handle(Request(incoming))
-        finally:
-            generation.unanswered -= 1
+    def handle(self, incoming: Incoming) -> Awaitable[Response]:
+        generation, request = self._current, Request(incoming)
+        generation.open.add(request)
+        incoming.deferred.append(partial(generation.open.discard, request))
+        return generation.chain.handle(request)
 
     def begin(self, chain: Chain, caches: bool = True) -> None:
         self._current = _Generation(chain)
@@ -88,10 +92,10 @@ class Generations:
         self._retired = [g for g in self._retired if g.open and now - g.retired_at < RETIRED_SECONDS][
             -MAX_RETIRED:
         ]
-        if not any(g.unanswered and now - g.retired_at < _LAST_ANSWERS_SECONDS for g in self._retired):
+        if not any(g.answering and now - g.retired_at < _LAST_ANSWERS_SECONDS for g in self._retired):
             self._start(self.chain, Start.WHEN_ALONE)
-        chains = [self.chain, self._coming, *(generation.chain for generation in self._retired)]
-        for part in self._running - {part for chain in chains if chain for part in chain.parts}:
+        used = {*self.chain.parts, *(self._coming.parts if self._coming else ())}
+        for part in self._running.difference(used, *(g.parts_in_use() for g in self._retired)):
             self._running.remove(part)
             if part.task is not None:
                 part.task.cancel()

@@ -1,7 +1,9 @@
 """The access log on standard output and the gateway's own on standard error: JSON, or text on a terminal."""
 
+import io
 import logging
 import logging.handlers
+import os
 import queue
 import sys
 import time
@@ -64,7 +66,7 @@ class AccessLog:
             request.info.verb[:16],
             caller.name,
             request.cluster,
-            request.workspace,
+            request.workspace and readable(request.workspace[:_MAX_TEXT]),
             request.server,
             request.cache,
             "" if request.user is caller else request.user.name[:_MAX_TEXT],
@@ -72,8 +74,15 @@ class AccessLog:
         self._writer.add(self._encode(line))
 
     def _write(self, lines: bytes) -> None:
-        self._stream.write(lines.decode())
-        self._stream.flush()
+        try:
+            descriptor = self._stream.fileno()
+        except io.UnsupportedOperation:
+            self._stream.write(lines.decode())
+            return
+        # Not through the stream: blocked on a full pipe, it would hold a lock that Python needs to exit.
+        rest = memoryview(lines)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
 
 
 def _timestamp(seconds: float) -> str:

@@ -67,10 +67,10 @@ class Observe:
         self._requests[request.cluster, verb, incoming.status] += 1
         if not info.long_running:
             self._seconds.observe((request.cluster, verb), seconds)
-        for record in self._recorders:
-            record(request, seconds)
         if self._audit is not None:
             self._audit.record(request)
+        for record in self._recorders:
+            record(request, seconds)
 
 
 def _uuids() -> Iterator[str]:

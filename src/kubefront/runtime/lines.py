@@ -5,8 +5,10 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 from kubefront.runtime.metrics import Metrics
+from kubefront.runtime.tasks import in_daemon_thread
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ class LineWriter:
         self._waiting.clear()
         if lines:
             try:
-                await asyncio.to_thread(self._write, b"\n".join([*lines, b""]))
+                await in_daemon_thread(partial(self._write, b"\n".join([*lines, b""])), f"{self._name} log")
             except (OSError, ValueError) as error:  # ValueError: the file was closed under us
                 self._drop(len(lines), str(error))
 
