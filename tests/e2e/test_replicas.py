@@ -60,7 +60,7 @@ async def test_restarts_rotation_and_reconfiguration_lose_nothing(plane, spawn_g
     balancer = relay(*(replica.port for replica in replicas))
     http1, http2 = Route("HTTP/1.1", balancer.url), Route("HTTP/2", go_client(plane, balancer.url, cleanup))
     workload = Workload(
-        plane, plane.servers[0], lambda user: [http2 if user == ADMIN else http1], timeout=60, http2=False
+        plane, plane.servers[0], lambda user: [http2 if user == ADMIN else http1], http2=False
     )
 
     async def meanwhile():

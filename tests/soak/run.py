@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import itertools
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 
+import httpx
 import uvloop
 
 from tests.soak.checker import IDLE, Violation, check
@@ -14,12 +17,18 @@ from tests.soak.faults import Faults
 from tests.soak.history import Route
 from tests.soak.levels import crashes, leaks, levels
 from tests.soak.workload import SCOPES, Workload
-from tests.support import GatewayProcess, Plane, Relay
+from tests.support import GatewayProcess, Plane, Relay, eventually
 
 ROOT = Path(__file__).parents[2]
-CACHED = ["configmaps", "pods", "deployments.apps", "replicasets.apps"]
+CACHED = {
+    "configmaps": "/api/v1/configmaps",
+    "pods": "/api/v1/pods",
+    "deployments.apps": "/apis/apps/v1/deployments",
+    "replicasets.apps": "/apis/apps/v1/replicasets",
+}
+FORMATS = ("application/json", "application/vnd.kubernetes.protobuf")
 MODES = {"strict": "strict", "ryw": "readYourWrites"}
-WARM_UP_CALLS = 500
+WARM_UP_CALLS = 300
 
 
 class Stage(contextlib.ExitStack):
@@ -37,7 +46,7 @@ class Stage(contextlib.ExitStack):
                 "name": name,
                 "kubeconfig": "main.kubeconfig",
                 "servers": [relay.url for relay in self.upstream_relays],
-                "cache": {"resources": CACHED, "consistency": mode},
+                "cache": {"resources": list(CACHED), "consistency": mode},
                 "scopes": SCOPES,
             }
             for name, mode in MODES.items()
@@ -54,6 +63,19 @@ class Stage(contextlib.ExitStack):
             for name, mode in MODES.items()
         ]
 
+    def idle_levels(self, rest):
+        """The levels with every informer running. After `rest` seconds fewer idle connections blur them."""
+        for replica in self.replicas:
+            with httpx.Client(**self.plane.client_options(url=replica.url)) as client:
+                for name, path, accept in itertools.product(MODES, CACHED.values(), FORMATS):
+                    eventually(partial(_is_cached, client, f"/clusters/{name}{path}", accept))
+        time.sleep(rest)
+        return [levels(replica) for replica in self.replicas]
+
+
+def _is_cached(client, path, accept):
+    return client.get(f"{path}?resourceVersion=0", headers={"Accept": accept}).headers.get("X-Cache") == "HIT"
+
 
 def soak(seconds, seed, *, plant=None, logs=None, say=print):
     """Returns the violations. If there are any, the processes' logs are copied to `logs`."""
@@ -65,8 +87,10 @@ def soak(seconds, seed, *, plant=None, logs=None, say=print):
     with Stage() as stage:
         log(f"starting, with seed {seed}")
         stage.build(plant)
-        workload = Workload(stage.plane, stage.witness, lambda user: stage.routes, seed=seed)
-        idle = [levels(replica) for replica in stage.replicas]
+        workload = Workload(
+            stage.plane, stage.witness, lambda user: stage.routes, seed=seed, timeouts=(0.5, 1, 10)
+        )
+        idle = stage.idle_levels(rest=min(35, seconds / 10))
         controllers = Controllers(stage.plane, stage.witness, stage.balancer.url)
         faults = Faults(stage, workload.path, seed, log)
 

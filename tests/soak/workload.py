@@ -27,10 +27,10 @@ CONNECTION_ERRORS = (httpx.HTTPError, h2.exceptions.H2Error, OSError)
 class Workload:
     """`routes(user)` gives the ways in. `witness` is an API server that stays up, and supplies the truth."""
 
-    def __init__(self, plane, witness, routes, *, seed=0, pause=0.05, timeout=10, http2=True):
+    def __init__(self, plane, witness, routes, *, seed=0, pause=0.05, timeouts=(60,), http2=True):
         self.history = History()
         self.plane, self.routes, self.seed = plane, routes, seed
-        self.pause, self.timeout, self.http2 = pause, timeout, http2
+        self.pause, self.timeouts, self.http2 = pause, timeouts, http2
         self.names = collections.deque(maxlen=60)
         self.newest = 0
         self.tokens = (f"op-{number}" for number in itertools.count())
@@ -98,6 +98,8 @@ class Workload:
 class Actor:
     """One client with its own connections and its own random choices. Odd-numbered ones speak HTTP/2."""
 
+    restlessness = 0.05
+
     def __init__(self, workload, user, number):
         self.work, self.user = workload, user
         self.random = random.Random(f"{workload.seed} {type(self).__name__} {user} {number}")
@@ -105,7 +107,9 @@ class Actor:
         self._connect()
 
     def _connect(self):
-        self.client = self.work.plane.async_client(self.user, http2=self._http2, timeout=self.work.timeout)
+        timeout = self.random.choice(self.work.timeouts)
+        self.client = self.work.plane.async_client(self.user, http2=self._http2, timeout=timeout)
+        self.route = self.random.choice(self.work.routes(self.user))
 
     async def reconnect(self):
         """httpx does not reset an HTTP/2 stream that it gives up on, so drop the whole connection."""
@@ -119,7 +123,10 @@ class Actor:
     async def run(self):
         try:
             while self.active():
-                await self.step(self.random.choice(self.work.routes(self.user)))
+                # With a new route for each request, one silent route would soon hold up every client.
+                if self.random.random() < self.restlessness:
+                    self.route = self.random.choice(self.work.routes(self.user))
+                await self.step(self.route)
                 await asyncio.sleep(self.random.uniform(0, 2 * self.work.pause))
         finally:
             await self.client.aclose()
@@ -219,6 +226,7 @@ class Reader(Actor):
 class Watcher(Actor):
     """Lists once, then resumes from its last version by any route, and lists again only after a 410."""
 
+    restlessness = 1
     version = 0
 
     def active(self):
@@ -244,7 +252,7 @@ class Watcher(Actor):
         query = {"watch": 1, "allowWatchBookmarks": 1, "resourceVersion": stream.after}
         query["timeoutSeconds"] = self.random.choice([1, 3, 600])
         # No time limit on reading: a watch that the gateway leaves hanging must show as stuck.
-        timeout = httpx.Timeout(self.work.timeout, read=None)
+        timeout = httpx.Timeout(max(self.work.timeouts), read=None)
         url = stream.route.url + self.work.path
         async with self.client.stream("GET", url, params=query, timeout=timeout) as answer:
             stream.cached = answer.headers.get("X-Cache") == "HIT"
