@@ -168,6 +168,18 @@ def test_a_refusal_from_a_starting_server_is_not_believed(upstream, start, maps,
     assert_try_later(start(upstream).client().get(maps))
 
 
+def test_a_lone_server_that_goes_away_is_marked_at_once(upstream, start, maps):
+    gateway = start(upstream)
+    client = gateway.client(headers={"X-Kubernetes-Peer-Proxied": "true"})
+    assert client.get(maps).status_code == 200
+    assert "X-Kubernetes-Peer-Proxied" not in upstream.seen(maps)[0].headers
+    upstream.__exit__()
+    assert_try_later(client.get(maps))
+    assert not is_ready(gateway, upstream)
+    for code in ("200", "error"):
+        assert gateway.metric("kubefront_upstream_requests_total", code=code) == 1
+
+
 def test_an_unreachable_lone_server_gives_503(start, closed_port, maps):
     client = start(closed_port).client()
     assert_try_later(client.get(maps))

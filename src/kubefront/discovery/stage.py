@@ -1,6 +1,7 @@
 """The stage that answers discovery from the union, and sends extension requests straight to their servers."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any
 
 from kubefront.client.cluster import Cluster
@@ -53,21 +54,21 @@ class Discovery:
         extensions = self._aggregator.describe() if self._aggregator else []
         return {"groups": len(view.groups), "extensions": extensions, "stale": view.stale()}
 
-    async def __call__(self, request: Request, call_next: Handler) -> Response:
+    def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
         info = request.info
         if info.is_resource:
             if self._aggregator and (extension := self._aggregator.extension(info.group, info.version)):
-                return await self._to_extension(request, call_next, extension)
-            return await call_next(request)
+                return self._to_extension(request, call_next, extension)
+            return call_next(request)
         path = info.path.removesuffix("/")
         if info.verb in ("get", "head") and not request.upgrade:
             if path in ("/api", "/apis") or path.startswith(("/api/", "/apis/")):
-                return await self._groups(request, call_next, path)
+                return self._groups(request, call_next, path)
             if path == "/version":
-                return await self._version(request, call_next)
+                return self._version(request, call_next)
             if path == openapi.ROOT or path.startswith(f"{openapi.ROOT}/"):
-                return await self._schemas(request, call_next, path)
-        return await call_next(request)
+                return self._schemas(request, call_next, path)
+        return call_next(request)
 
     async def _groups(self, request: Request, call_next: Handler, path: str) -> Response:
         if extension := self._extension_at(path):

@@ -1,20 +1,20 @@
 """The last handler of every request: it goes to one of the cluster's API servers."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable
 from typing import Any
 
 from kubefront.client.cluster import Cluster
 from kubefront.client.dispatch import failure, is_read
 from kubefront.client.forward import Identity, forward
-from kubefront.client.servers import Server
+from kubefront.client.servers import Health, Server
 from kubefront.config import ClusterConfig
 from kubefront.kube.exchange import Request, Response
 from kubefront.kube.status import StatusError
 from kubefront.routing.monitor import Monitor
 from kubefront.routing.report import describe_peers
 from kubefront.runtime.metrics import Metrics
-from kubefront.wire.errors import UpstreamError
+from kubefront.wire.errors import NotSent, UpstreamError
 
 PEER_PROXIED = "x-kubernetes-peer-proxied"
 _DEFINITIONS = frozenset({"customresourcedefinitions", "apiservices"})
@@ -26,9 +26,10 @@ class Peers:
         self._pool = cluster.servers
         self._identity = identity
         self._several = len(config.servers) > 1 or config.servers_from is not None
+        self._lone = None if self._several else self._pool.members[0]
         self._monitor = Monitor(cluster, config.servers_from is not None, metrics)
         self.ready: asyncio.Event = self._monitor.ready
-        self._requests = metrics.counter(
+        self._requests = metrics.tally(
             "upstream_requests_total",
             "Requests forwarded to each API server, by the code of its answer.",
             ("cluster", "server", "code"),
@@ -36,7 +37,6 @@ class Peers:
         self._reroutes = metrics.counter(
             "upstream_reroutes_total", "Requests for what only some API servers serve.", ("cluster",)
         ).labels(cluster.name)
-        self._counters: dict[tuple[Server, int], Callable[[], None]] = {}
         self._pool.subscribe(self._forget_if_gone)
 
     async def run(self) -> None:
@@ -45,7 +45,29 @@ class Peers:
     def describe(self) -> dict[str, Any]:
         return describe_peers(self._cluster)
 
-    async def __call__(self, request: Request) -> Response:
+    def __call__(self, request: Request) -> Awaitable[Response]:
+        server = self._lone
+        if server is not None and server.healthy and not request.explaining:
+            return self._send_to_lone(request, server)
+        return self._dispatch(request)
+
+    async def _send_to_lone(self, request: Request, server: Server) -> Response:
+        """The short way. With one healthy server there is nothing to choose, to retry or to doubt."""
+        request.headers.fields.pop(PEER_PROXIED, None)
+        request.server = server.url
+        try:
+            response = await forward(self._cluster.http, request, server.origin, self._identity)
+        except UpstreamError as error:
+            self._count(server, "error")
+            if isinstance(error, NotSent):
+                self._pool.mark(server, Health.DOWN, str(error))
+            raise failure(error, _is_read(request), "the API server") from error
+        self._requests[self._cluster.name, server.url, response.status] += 1
+        if request.info.resource in _DEFINITIONS and not _is_read(request):
+            self._monitor.expect_change()
+        return response
+
+    async def _dispatch(self, request: Request) -> Response:
         info, fields = request.info, request.headers.fields
         serving: tuple[Server, ...] = ()
         if request.explaining:
@@ -67,12 +89,12 @@ class Peers:
             try:
                 response = await forward(self._cluster.http, request, server.origin, self._identity)
             except UpstreamError:
-                self._add_counter(server, 0)()
+                self._count(server, "error")
                 raise
-            (self._counters.get((server, response.status)) or self._add_counter(server, response.status))()
+            self._count(server, response.status)
             return response
 
-        read = not request.upgrade and is_read(request.method, info)
+        read = _is_read(request)
         resuming = info.verb == "watch" and request.query.get("resourceVersion", "") not in ("", "0")
         try:
             return await self._cluster.dispatcher.send(
@@ -93,15 +115,16 @@ class Peers:
             return f"goes to a server that serves it: {listed}"
         return f"no server is known to serve it, so it goes to any of {listed}"
 
-    def _add_counter(self, server: Server, code: int) -> Callable[[], None]:
-        if server not in self._pool.members and server is not self._pool.seed:
-            return lambda: None  # it left during the request, and its series must not come back
-        count = self._requests.labels(self._cluster.name, server.url, code or "error").inc
-        self._counters[server, code] = count
-        return count
+    def _count(self, server: Server, code: int | str) -> None:
+        # The series of a server that left during the request must not come back.
+        if server in self._pool.members or server is self._pool.seed:
+            self._requests[self._cluster.name, server.url, code] += 1
 
     def _forget_if_gone(self, server: Server) -> None:
         if server not in self._pool.members:
-            for key in [key for key in self._counters if key[0] is server]:
-                del self._counters[key]
-                self._requests.remove(self._cluster.name, server.url, key[1] or "error")
+            for key in [key for key in self._requests if key[:2] == (self._cluster.name, server.url)]:
+                del self._requests[key]
+
+
+def _is_read(request: Request) -> bool:
+    return not request.upgrade and is_read(request.method, request.info)
