@@ -79,10 +79,11 @@ def test_a_revoked_token_stops_working(gateway, upstream, monkeypatch):
 
 
 def test_junk_from_one_source_floods_nothing_and_locks_nobody_out(
-    plane, namespace, gateway, upstream, monkeypatch
+    plane, namespace, request, upstream, monkeypatch
 ):
     monkeypatch.setattr(tokens, "GOOD_SECONDS", 0)  # Even a good token is reviewed on every request.
-    monkeypatch.setattr(token_review, "JUNK_PER_SECOND", 0)
+    monkeypatch.setattr(token_review, "JUNK_PER_SECOND", 0.001)
+    gateway = request.getfixturevalue("gateway")  # It reads the rate as it starts.
     client, known = gateway.client(None), plane.token(namespace, "known")
     assert whoami(client, known, headers={"X-Forwarded-For": "2001:db8::1"}) != 401
     codes = [whoami(client, f"junk-{n}", headers={"X-Forwarded-For": f"2001:db8::{n}"}) for n in range(100)]

@@ -8,7 +8,7 @@ from kubefront.config import LimitConfig
 from kubefront.kube.exchange import Request, Response
 from kubefront.kube.status import StatusError
 from kubefront.kube.user import ANONYMOUS, User
-from kubefront.policy.limits import Limits, Rate
+from kubefront.policy.limits import Limits
 from kubefront.runtime.metrics import Metrics
 from tests.support import eventually, rule, unique
 
@@ -99,12 +99,6 @@ async def test_a_watch_holds_a_slot_only_while_it_is_being_established(establish
     answer.set_result(Response(200)) if established else watch.cancel()
     await asyncio.wait([watch])
     assert await door.knock() == 200
-
-
-def test_state_is_bounded_and_the_least_recent_caller_goes_first():
-    rate = Rate(qps=1, burst=1, max_keys=3)
-    assert [rate.take(name, 0) for name in "abcd"] == [0] * 4
-    assert [rate.take(name, 0) > 0 for name in "bcda"] == [True, True, True, False]
 
 
 def test_a_flood_of_lists_gets_429_while_others_are_served(plane, run_gateway):

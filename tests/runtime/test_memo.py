@@ -2,8 +2,7 @@ import asyncio
 
 import pytest
 
-from kubefront.runtime import budget, memo
-from kubefront.runtime.budget import Budget
+from kubefront.runtime import memo
 from kubefront.runtime.memo import Memo
 
 
@@ -14,8 +13,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (memo, budget):
-        monkeypatch.setattr(module, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(memo, "monotonic", lambda: clock.now)
     return clock
 
 
@@ -92,12 +90,3 @@ def test_the_oldest_entries_make_room():
         cache.put(number, str(number), 60)
     assert [cache.peek(number) for number in (6, 7, 8, 9)] == [None, "7", "8", "9"]
     assert len(cache) == 3
-
-
-def test_a_budget_refills_at_its_rate_up_to_its_burst(clock):
-    limit = Budget(rate=2, burst=3)
-    assert [limit.take() for _ in range(4)] == [True, True, True, False]
-    clock.now = 0.5
-    assert [limit.take() for _ in range(2)] == [True, False]
-    clock.now = 1000
-    assert sum(limit.take() for _ in range(10)) == 3

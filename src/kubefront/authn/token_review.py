@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-from dataclasses import dataclass, field
 
 from kubefront.client.cluster import Cluster
 from kubefront.client.reviews import review_token
@@ -21,17 +20,12 @@ MAX_SOURCES = 10_000
 SOURCE_SECONDS = 60
 
 
-@dataclass(slots=True)
-class _Source:
-    junk: Budget = field(default_factory=lambda: Budget(JUNK_PER_SECOND, JUNK_BURST))
-    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(REVIEWS_PER_SOURCE))
-
-
 class TokenReviews:
     def __init__(self, cluster: Cluster, audiences: tuple[str, ...], metrics: Metrics) -> None:
         self._cluster = cluster
         self._audiences = audiences
-        self._sources: Memo[str, _Source] = Memo(MAX_SOURCES)
+        self._junk = Budget(JUNK_PER_SECOND, JUNK_BURST, MAX_SOURCES)
+        self._source_turns: Memo[str, asyncio.Semaphore] = Memo(MAX_SOURCES)
         self._turns = asyncio.Semaphore(REVIEWS_IN_ALL)
         self._counter = metrics.counter(
             "token_reviews_total", "Tokens to be reviewed, by what came of it.", ("cluster", "result")
@@ -50,20 +44,20 @@ class TokenReviews:
     async def review_unknown(self, token: str, address: str) -> User | None:
         """For any other token. Raises a 429 StatusError while this source has sent too many bad ones."""
         key = _network(address)
-        source = self._sources.peek(key) or _Source()
-        self._sources.put(key, source, SOURCE_SECONDS)
-        async with source.turns, self._turns:
+        turns = self._source_turns.peek(key) or asyncio.Semaphore(REVIEWS_PER_SOURCE)
+        self._source_turns.put(key, turns, SOURCE_SECONDS)
+        async with turns, self._turns:
             # Charged beforehand, since a caller who hangs up cancels what follows.
-            if not source.junk.take():
+            if self._junk.take(key) > 0:
                 self._count("throttled")
                 raise StatusError(429, "too many invalid tokens have come from this address", retry_after=1)
             try:
                 user = await self.review(token)
             except Exception:
-                source.junk.refund()
+                self._junk.refund(key)
                 raise
             if user:
-                source.junk.refund()
+                self._junk.refund(key)
             return user
 
     def _count(self, result: str) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -10,6 +9,7 @@ from kubefront.config import LimitConfig
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.status import StatusError
 from kubefront.kube.user import ANONYMOUS, SYSTEM_PREFIX
+from kubefront.runtime.budget import Budget
 from kubefront.runtime.metrics import Metrics
 
 # For each limit. Past it, the caller who was admitted longest ago starts again with a full burst.
@@ -17,30 +17,6 @@ MAX_CALLERS = 50_000
 
 _HOME_WORKSPACE = "authentication.kcp.io/cluster-name"
 _Key = str | tuple[str, str]
-
-
-class Rate:
-    """Token buckets. Each is one number: the time at which it will be full again."""
-
-    def __init__(self, qps: float, burst: int, max_keys: int = MAX_CALLERS) -> None:
-        self._interval = 1 / qps
-        # The margin keeps rounding from costing the last token of a burst.
-        self._credit = (burst - 0.999) * self._interval
-        self._max_keys = max_keys
-        self._full_at: OrderedDict[_Key, float] = OrderedDict()
-
-    def take(self, key: _Key, now: float) -> float:
-        """Take a token and return 0, or return the seconds until there is one."""
-        buckets = self._full_at
-        full_at = buckets.get(key, now)
-        wait = full_at - self._credit - now
-        if wait > 0:
-            return wait
-        buckets[key] = (full_at if full_at > now else now) + self._interval
-        buckets.move_to_end(key)
-        if len(buckets) > self._max_keys:
-            buckets.popitem(last=False)
-        return 0
 
 
 class _Limit:
@@ -53,7 +29,8 @@ class _Limit:
         self.shared = config.per == "shared"
         self.max_in_flight = config.max_in_flight
         self.in_flight: dict[_Key, int] = {}
-        self.rate = Rate(config.qps, config.burst or math.ceil(config.qps)) if config.qps else None
+        qps = config.qps
+        self.rate = Budget(qps, config.burst or math.ceil(qps), MAX_CALLERS) if qps else None
         self._refused = metrics.counter(
             "limited_requests_total", "Requests refused by a limit.", ("limit", "reason")
         )

@@ -1,28 +1,42 @@
-"""A token bucket."""
+"""Token buckets."""
 
+from collections import OrderedDict
+from collections.abc import Hashable
 from time import monotonic
 
 
 class Budget:
-    """Allows `burst` uses at once, and `rate` a second after that."""
+    """Allows each key `burst` uses at once, and `rate` a second after that.
 
-    __slots__ = ("_burst", "_counted", "_left", "_rate")
+    A key's bucket is one number: the time at which it will be full again. Past `max_keys`, the key that was
+    granted a use longest ago starts afresh.
+    """
 
-    def __init__(self, rate: float, burst: float) -> None:
-        self._rate = rate
-        self._burst = self._left = burst
-        self._counted = monotonic()
+    __slots__ = ("_credit", "_full_at", "_interval", "_max_keys")
 
-    def take(self) -> bool:
-        """Use one, if there is one."""
-        now = monotonic()
-        self._left = min(self._burst, self._left + (now - self._counted) * self._rate)
-        self._counted = now
-        if self._left < 1:
-            return False
-        self._left -= 1
-        return True
+    def __init__(self, rate: float, burst: int, max_keys: int = 1) -> None:
+        self._interval = 1 / rate
+        # The margin keeps rounding from costing the last token of a burst.
+        self._credit = (burst - 0.999) * self._interval
+        self._max_keys = max_keys
+        self._full_at: OrderedDict[Hashable, float] = OrderedDict()
 
-    def refund(self) -> None:
-        """Give back one that was taken."""
-        self._left += 1
+    def take(self, key: Hashable = None, now: float | None = None) -> float:
+        """Take a token and return 0, or return the seconds until there is one."""
+        if now is None:
+            now = monotonic()
+        buckets = self._full_at
+        full_at = buckets.get(key, now)
+        wait = full_at - self._credit - now
+        if wait > 0:
+            return wait
+        buckets[key] = (full_at if full_at > now else now) + self._interval
+        buckets.move_to_end(key)
+        if len(buckets) > self._max_keys:
+            buckets.popitem(last=False)
+        return 0
+
+    def refund(self, key: Hashable = None) -> None:
+        """Give back a token that was taken."""
+        if key in self._full_at:
+            self._full_at[key] -= self._interval

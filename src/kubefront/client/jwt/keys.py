@@ -123,7 +123,7 @@ class KeySet:
 
     def refresh(self) -> asyncio.Task[None] | None:
         """The fetch in progress, begun now if the issuer has not been asked too often."""
-        if self._fetching is None and self._budget.take():
+        if self._fetching is None and self._budget.take() == 0:
             self._fetching = self._store.tasks.spawn(self._fetch(), f"keys of {self.issuer}")
         return self._fetching
 
