@@ -121,6 +121,15 @@ def test_an_error_about_an_object_that_has_left_is_not_relayed(space, tenant, st
     assert tenant.patch(path, json=probe, headers=JSON_PATCH).status_code == 404
 
 
+def test_a_server_error_that_quotes_an_object_that_has_left_is_not_relayed(space, tenant, strike):
+    path = space.add("pods", "x", INSIDE)
+    probe = {"spec": {"containers": ["not a container"]}}
+    quoting = tenant.patch(path, json=probe, headers=STRATEGIC)
+    assert (quoting.status_code, "name:main" in quoting.text) == (500, True)
+    strike(lambda: space.relabel(path, OUTSIDE), dry=True)
+    assert tenant.patch(path, json=probe, headers=STRATEGIC).status_code == 404
+
+
 @pytest.mark.parametrize(
     ("method", "resource", "subresource"),
     [("GET", "deployments", "scale"), ("POST", "serviceaccounts", "token")],

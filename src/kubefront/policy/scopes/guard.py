@@ -123,6 +123,9 @@ class Guard:
             503, f"a scope in cluster {cluster.name} cannot be checked: {problem}", retry_after=1
         )
 
+    async def changed_since(self, seen: Meta | None) -> bool:
+        return _version(await self.look()) != _version(seen)
+
     async def send(self, body: bytes, query: Query | None = None, headers: Headers | None = None) -> Response:
         """Send a copy of the request with this body, leaving the request fit to be sent again."""
         request = self.request

@@ -51,7 +51,8 @@ async def update(guard: Guard) -> Response:
         # The dry run is not pinned, so the API server judges the caller's own version and UID as usual.
         trial, result = await _dry_run(guard, body)
         if result is None:
-            return trial
+            # A 5xx can quote the object too, and after a dry run it is safe to try again.
+            return None if trial.status >= 500 and await guard.changed_since(seen) else trial
         met = None if trial.status == 201 else result.resource_version
         if met != (seen and seen.resource_version):
             return None
@@ -129,9 +130,10 @@ async def _dry_run(guard: Guard, body: bytes) -> tuple[Response, Meta | None]:
     if content_type := request.headers.get("content-type"):
         headers["content-type"] = content_type
     response = await guard.send(body, request.query.replace("dryRun", "All"), headers)
+    answer = await response.read(MAX_OBJECT_BYTES)
     if response.status >= 400:
         return response, None
-    result = metadata(await response.read(MAX_OBJECT_BYTES))
+    result = metadata(answer)
     if result is None:
         raise guard.cannot_judge("a dry run does not show the resulting object")
     return response, result
