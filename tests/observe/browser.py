@@ -1,42 +1,73 @@
-"""Headless Chromium from PATH. With both paths given, Selenium downloads nothing."""
+"""Headless Firefox from conda-forge, with its libraries, so that the tests need nothing of the system."""
 
+import asyncio
 import contextlib
+import fcntl
 import os
-import shutil
 
+import rattler
 from selenium import webdriver
 
-FLAGS = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-dev-shm-usage",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--window-size=1280,1000",
-]
+from kubefront.testing import Binaries
+from tests.support import eventually
+
+FIREFOX = "157.0"
+PACKAGES = [f"firefox =={FIREFOX}", "geckodriver ==0.37.1", "gtk3", "alsa-lib", "dbus"]
+# It reaches only loopback addresses: it resolves no name, and its proxy for all others does not exist.
+PREFERENCES = {
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,
+    "network.proxy.type": 1,
+    "network.proxy.socks": "127.0.0.1",
+    "network.proxy.socks_port": 1,
+    "network.proxy.failover_direct": False,
+    "network.proxy.allow_bypass": False,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+}
+
+
+def installed():
+    prefix = Binaries().cache / f"firefox-{FIREFOX}"
+    prefix.mkdir(parents=True, exist_ok=True)
+
+    async def install():
+        system = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=system)
+        await rattler.install(records, prefix, show_progress=False)
+
+    with open(prefix / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / ".complete").exists():
+            asyncio.run(install())
+            (prefix / ".complete").touch()
+    return prefix
 
 
 @contextlib.contextmanager
-def chromium(profile):
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert program and driver, (
-        "needs chromium and chromedriver; on Debian: apt install chromium chromium-driver"
+def firefox(home):
+    """With both paths given, Selenium downloads nothing. `browser.errors` collects the page's."""
+    prefix = installed()
+    options = webdriver.FirefoxOptions()
+    options.binary_location = str(prefix / "bin/FirefoxApp/firefox")
+    options.enable_bidi = True
+    options.add_argument("--headless")
+    for name, value in PREFERENCES.items():
+        options.set_preference(name, value)
+    service = webdriver.FirefoxService(
+        str(prefix / "bin/geckodriver"),
+        service_args=["--allow-system-access"],
+        env={"PATH": os.environ["PATH"], "HOME": str(home), "LD_LIBRARY_PATH": str(prefix / "lib")},
     )
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    # As root, Chromium does not start with its sandbox.
-    for flag in [*FLAGS, f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    with webdriver.Firefox(options, service) as browser:
+        browser.errors = []
+        browser.script.add_javascript_error_handler(browser.errors.append)
         yield browser
 
 
 def prefer(browser, scheme):
-    features = [{"name": "prefers-color-scheme", "value": scheme}]
-    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+    setting = "Services.prefs.setIntPref('layout.css.prefers-color-scheme.content-override', arguments[0])"
+    with browser.context(browser.CONTEXT_CHROME):
+        browser.execute_script(setting, ["dark", "light"].index(scheme))
+    query = f"return matchMedia('(prefers-color-scheme: {scheme})').matches"
+    eventually(lambda: browser.execute_script(query))

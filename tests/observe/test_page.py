@@ -5,7 +5,7 @@ import pytest
 from kubefront.kube.exchange import Request
 from kubefront.observe.page import Activity, StatusPage
 from kubefront.wire.message import Peer
-from tests.observe.browser import chromium, prefer
+from tests.observe.browser import firefox, prefer
 from tests.support import Plane, eventually
 from tests.workspaces.kcp import IDENTITY, settings
 
@@ -55,7 +55,7 @@ def test_it_can_be_switched_off(run_gateway):
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("profile")) as browser:
+    with firefox(tmp_path_factory.mktemp("profile")) as browser:
         yield browser
 
 
@@ -108,7 +108,7 @@ def test_servers_versions_stale_apis_cache_and_callers(browser, run_gateway, cle
     )
     assert fetched
     assert all(url.startswith(f"{gateway.admin_url}/") for url in fetched)
-    assert browser.get_log("browser") == []
+    assert browser.errors == []
 
     old.kill()
     shows(browser, old.url, "down")

@@ -21,6 +21,8 @@ def validate(config: Config) -> None:
 async def explain(config: Config, method: str, target: str, user: User | None) -> list[tuple[str, str]]:
     """What each stage says of this request from `user`, and how it ends. Nothing is forwarded."""
     request = Request.build(method, target)
+    if request.malformed is not None:
+        return [("answer", await _outcome(Response.of(request.malformed), []))]
     if user is not None:
         request.user = request.caller = user
     notes = request.explain()
