@@ -83,7 +83,7 @@ def test_odd_requests_that_are_hits(client, admin, pods, rest):
         ("?resourceVersion=0&timeout=soon", JSON, "options"),
         ("?resourceVersion=-1", JSON, "options"),
         ("?resourceVersion=0&resourceVersionMatch=Exact", JSON, "options"),
-        ("?resourceVersionMatch=NotOlderThan", JSON, "options"),
+        ("?resourceVersionMatch=NotOlderThan", JSON, "consistency"),
         ("?resourceVersion=0&sendInitialEvents=true", JSON, "options"),
         ("?resourceVersion=0&watch=1&sendInitialEvents=true", JSON, "options"),
         ("?resourceVersion=0&watch=1&resourceVersionMatch=NotOlderThan", JSON, "options"),

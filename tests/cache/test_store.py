@@ -6,6 +6,7 @@ import pytest
 
 from kubefront.cache import store as store_module
 from kubefront.cache.barriers import Barrier, merged
+from kubefront.cache.lists import matching
 from kubefront.cache.misses import Miss
 from kubefront.cache.pages import decode_token, encode_token
 from kubefront.cache.selection import Entry, select
@@ -28,7 +29,7 @@ def write(dice, store, model, version):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_any_selection_at_any_remembered_version(seed, monkeypatch):
+async def test_any_selection_at_any_remembered_version(seed, monkeypatch):
     monkeypatch.setattr(store_module, "MAX_CHANGES", 40)
     dice, store, model, past = random.Random(seed), Store(node_field=0), {}, {}
     for version in range(1, 600):
@@ -36,13 +37,16 @@ def test_any_selection_at_any_remembered_version(seed, monkeypatch):
         past[version] = dict(model)
         assert store.oldest == max(0, version - 40)
         selection = select(
-            dice.choice(["", *NAMESPACES]), True, dice.choice(LABELS), dice.choice(FIELDS), ["node"]
+            dice.choice(["", *NAMESPACES]), True, dice.choice(LABELS), dice.choice(FIELDS), ("node",)
         )
-        when, start = dice.randint(max(1, store.oldest), version), dice.choice(["", "a/o2\0", "a0/o4\0"])
+        when, start = (
+            dice.choice([version, dice.randint(max(1, store.oldest), version)]),
+            dice.choice(["", "a/o2\0", "a0/o4\0"]),
+        )
         expected = [
             entry for key, entry in sorted(past[when].items()) if key >= start and selection.matches(entry)
         ]
-        assert list(filter(selection.matches, store.candidates(selection, when, start))) == expected
+        assert await matching(store.candidates(selection, when, start), selection) == expected
 
     for key in model:
         store.remove(key, key)
@@ -60,7 +64,7 @@ def test_the_work_of_a_list_follows_its_answer(namespace, labels, fields):
         share = number % 100
         own = {"app": str(share), **({"rare": str(number)} if share == 7 else {})}
         store.put(Entry(f"n{share}/o{number}", b"", own, (str(share),)))
-    assert 1 <= len(store.candidates(select(namespace, True, labels, fields, ["node"]))) <= 20
+    assert 1 <= len(store.candidates(select(namespace, True, labels, fields, ("node",))).entries) <= 20
 
 
 def test_merged_barriers_hold_back_no_less():

@@ -72,7 +72,7 @@ class Follower:
     async def _follow_store(self, view: View, store: Store) -> None:
         """Returns when the store is replaced, or has forgotten a change that was not yet passed on."""
         version = store.version
-        await self._sink.replace(_items(view, store.candidates(self._selection)))
+        await self._sink.replace(_items(view, store.candidates(self._selection).entries))
         self.synced.set()
         self.tried.set()
         pacer = Pacer()

@@ -9,13 +9,15 @@ from kubefront.cache.formats import accepts_gzip
 from kubefront.cache.pages import encode_token
 from kubefront.cache.reads import Read
 from kubefront.cache.selection import Entry, Selection
-from kubefront.cache.store import Store
+from kubefront.cache.store import Candidates, Store
 from kubefront.kube.exchange import Request, Response
 from kubefront.runtime.pacer import Pacer
 from kubefront.wire.body import Body
 from kubefront.wire.headers import Headers
 
 CHUNK_BYTES = 256 << 10
+# Up to here an answer is one buffer, which saves the writes and turns of a stream.
+WHOLE_BYTES = 2 * CHUNK_BYTES
 # The API server's own threshold and level.
 GZIP_FROM_BYTES = 128 << 10
 GZIP_LEVEL = 1
@@ -39,19 +41,24 @@ async def answer_list(request: Request, codec: Codec, store: Store, read: Read) 
     items = [entry.data for entry in entries]
     size = sum(map(len, items))
     head, tail = codec.around_items(list_meta, size)
-    return _respond(request, codec, _list_chunks(head, items, codec.separator, tail), size)
+    # The head and tail are glued to their neighbours, so that each chunk is made by one join.
+    items = items or [b""]
+    items[0] = head + items[0]
+    items[-1] += tail
+    return _respond(request, codec, items, size)
 
 
-async def matching(candidates: list[Entry], selection: Selection, enough: int = 0) -> list[Entry]:
+async def matching(candidates: Candidates, selection: Selection, enough: int = 0) -> list[Entry]:
     """The candidates that match. It may stop once it has more than `enough`."""
-    if not selection.filters:
-        return candidates
+    entries = candidates.entries
+    if candidates.all_match:
+        return entries
     found: list[Entry] = []
     pacer = Pacer()
     # A long selector makes each match dearer.
     step = max(1, _SCAN_STEP // (len(selection.labels) + len(selection.fields)))
-    for at in range(0, len(candidates), step):
-        found += filter(selection.matches, candidates[at : at + step])
+    for at in range(0, len(entries), step):
+        found += filter(selection.matches, entries[at : at + step])
         if 0 < enough < len(found):
             break
         await pacer.breathe()
@@ -75,25 +82,21 @@ def hit_headers(media_type: str) -> Headers:
     return Headers.of({"cache-control": "no-cache, private", "content-type": media_type})
 
 
-def _list_chunks(head: bytes, items: list[bytes], separator: bytes, tail: bytes) -> Iterator[bytes]:
-    # The head and tail are glued to their neighbours, so that each chunk is made by one join.
-    items = items or [b""]
-    items[0] = head + items[0]
-    items[-1] += tail
+def _chunks(items: list[bytes], separator: bytes) -> Iterator[bytes]:
     for number, batch in enumerate(batches(items)):
         yield separator.join([b"", *batch] if number else batch)
 
 
-def _respond(request: Request, codec: Codec, chunks: Iterable[bytes], size: int) -> Response:
+def _respond(request: Request, codec: Codec, items: list[bytes], size: int) -> Response:
     headers = hit_headers(codec.media_type)
     body: Body
     if size > GZIP_FROM_BYTES and accepts_gzip(request.headers.get("accept-encoding", "")):
         headers.fields.update({"content-encoding": "gzip", "vary": "Accept-Encoding"})
-        body = _compressed(chunks)
-    elif size > CHUNK_BYTES:
-        body = _in_turns(chunks)
+        body = _compressed(_chunks(items, codec.separator))
+    elif size > WHOLE_BYTES:
+        body = _in_turns(_chunks(items, codec.separator))
     else:
-        body = b"".join(chunks)
+        body = codec.separator.join(items)
     return Response(200, headers, body)
 
 

@@ -22,6 +22,9 @@ class Reason(Enum):
     PENDING_WRITE = "the informer has not yet seen a write made through this gateway"
     ABSENT = "the object is not in the cache"
 
+    def __init__(self, text: str) -> None:
+        self.label = self.name.lower()
+
 
 class Miss(Exception):
     """The cache will not answer this read."""

@@ -44,6 +44,11 @@ class Read(msgspec.Struct, gc=False):
     timeout: int = 0
 
 
+def wants_most_recent(query: Query) -> bool:
+    """Whether a read names no version. Only then is its `Read.version` None."""
+    return not query.get("resourceVersion") and not query.get("continue")
+
+
 def parse_read(request: Request, resource: Resource) -> Read:
     info, query = request.info, request.query
     _check_form(request, resource)
@@ -54,7 +59,7 @@ def parse_read(request: Request, resource: Resource) -> Read:
     read = Read(chosen, _number(query, "resourceVersion") if query.get("resourceVersion") else None)
     if info.verb == "get":  # It ignores selectors.
         return read
-    field_names = () if chosen.metadata_only else list(selectable_fields(resource.group, resource.name))
+    field_names = () if chosen.metadata_only else tuple(selectable_fields(resource.group, resource.name))
     namespace = info.namespace
     read.selection = select(
         namespace, resource.namespaced, info.label_selector, info.field_selector, field_names

@@ -2,11 +2,8 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
-
-import prometheus_client
 
 from kubefront.cache.misses import Reason
 from kubefront.cache.view import View
@@ -29,35 +26,27 @@ class Report:
     def __init__(self, cluster: str, metrics: Metrics) -> None:
         self._cluster = cluster
         by_kind = ("cluster", "resource")
-        self._hit_metric = metrics.counter("cache_hits_total", "Reads answered from memory.", by_kind)
-        self._miss_metric = metrics.counter(
-            "cache_misses_total", "Reads sent upstream.", (*by_kind, "reason")
-        )
+        self._hits = metrics.tally("cache_hits_total", "Reads answered from memory.", by_kind)
+        self._misses = metrics.tally("cache_misses_total", "Reads sent upstream.", (*by_kind, "reason"))
         self._overruns = metrics.counter(
             "cache_slow_watchers_total", "Watches closed for falling too far behind.", ("cluster",)
         )
         self._gauges = {key: metrics.gauge(*text, (*by_kind, "format")) for key, text in _GAUGES.items()}
         self._published: set[tuple[str, str]] = set()
-        self._kinds: set[str] = set()
-        self._counters: dict[tuple[str, Reason | None], prometheus_client.Counter] = {}
-        self._counts: Counter[tuple[str, Reason | None]] = Counter()
+        self._labels: dict[tuple[str, str], str] = {}
 
-    def count(self, kind: str, reason: Reason | None) -> None:
-        """A miss, or with no reason a hit."""
-        key = kind, reason
-        counter = self._counters.get(key)
-        if counter is None:
-            if kind != OTHER and kind not in self._kinds and len(self._kinds) >= MAX_KINDS:
-                self.count(OTHER, reason)
-                return
-            self._kinds.add(kind)
-            if reason is None:
-                counter = self._hit_metric.labels(self._cluster, kind)
-            else:
-                counter = self._miss_metric.labels(self._cluster, kind, reason.name.lower())
-            self._counters[key] = counter
-        counter.inc()
-        self._counts[key] += 1
+    def label(self, group: str, resource: str) -> str:
+        """What a kind that discovery lists is counted as."""
+        label = self._labels.get((group, resource))
+        if label is None and len(self._labels) < MAX_KINDS:
+            label = self._labels[group, resource] = name_of(group, resource)
+        return label or OTHER
+
+    def count_hit(self, kind: str) -> None:
+        self._hits[self._cluster, kind] += 1
+
+    def count_miss(self, kind: str, reason: Reason) -> None:
+        self._misses[self._cluster, kind, reason.label] += 1
 
     def count_overrun(self) -> None:
         self._overruns.labels(self._cluster).inc()
@@ -86,8 +75,8 @@ class Report:
                 "formats": sorted({str(view.format) for view in group}),
                 "live": all(view.informer.live for view in group),
                 **_measure(group),
-                "hits": self._counts[kind, None],
-                "misses": sum(self._counts[kind, reason] for reason in Reason),
+                "hits": self._hits.get((self._cluster, kind), 0),
+                "misses": sum(self._misses.get((self._cluster, kind, reason.label), 0) for reason in Reason),
             }
             for kind, group in sorted(groups.items())
         ]

@@ -1,6 +1,7 @@
 """A stored object, and which stored objects a request asks for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +11,8 @@ from kubefront.kube.selectors import Requirement, SelectorError, parse_fields, p
 
 # Where a condition finds the two values that are part of the key, beside indexes into `Entry.fields`.
 _NAME, _NAMESPACE = -1, -2
+# Every change is matched against each watcher's selectors, so a caller must not make that dear.
+MAX_SELECTOR_CHARACTERS = 4096
 
 
 class Entry(msgspec.Struct, gc=False, eq=False):
@@ -63,9 +66,18 @@ class Selection(NamedTuple):
 
 
 def select(
-    namespace: str, namespaced: bool, label_text: str, field_text: str, field_names: Sequence[str]
+    namespace: str, namespaced: bool, label_text: str, field_text: str, field_names: tuple[str, ...]
 ) -> Selection:
     """Raises Miss for a selector that is malformed, or that names a field which the cache does not hold."""
+    if len(namespace) + len(label_text) + len(field_text) > MAX_SELECTOR_CHARACTERS:
+        raise Miss(Reason.SELECTOR)
+    return _select(namespace, namespaced, label_text, field_text, field_names)
+
+
+@lru_cache(maxsize=512)
+def _select(
+    namespace: str, namespaced: bool, label_text: str, field_text: str, field_names: tuple[str, ...]
+) -> Selection:
     try:
         labels = parse_labels(label_text).requirements if label_text else ()
         requirements = parse_fields(field_text).requirements if field_text else ()

@@ -9,12 +9,12 @@ from typing import Any
 from kubefront.cache.follower import Follower, FollowerSink
 from kubefront.cache.lists import answer_get, answer_list, hit_headers
 from kubefront.cache.misses import Miss, Reason
-from kubefront.cache.reads import Read, parse_read
+from kubefront.cache.reads import Read, parse_read, wants_most_recent
 from kubefront.cache.report import OTHER, Report
 from kubefront.cache.selection import key_of
 from kubefront.cache.store import Store
 from kubefront.cache.view import View
-from kubefront.cache.views import Views, name_of
+from kubefront.cache.views import Views
 from kubefront.cache.watches import stream_watch
 from kubefront.cache.writes import WRITE_VERBS, Writes
 from kubefront.client.catalog import Resource
@@ -79,24 +79,31 @@ class Cache:
                 return await self._writes.track(request, call_next)
             return await call_next(request)
 
-        kind, outcome = OTHER, Reason.KIND
         wanted = self._views.wants(info.group, info.resource)
-        if wanted and (resource := self._catalog.get(info.group, info.version, info.resource)):
-            kind = name_of(info.group, info.resource)
+        resource = self._catalog.get(info.group, info.version, info.resource) if wanted else None
+        kind = self._report.label(info.group, info.resource) if resource else OTHER
+        # The commonest misses are decided first, without parsing.
+        if resource is None:
+            reason = Reason.KIND
+        elif info.subresource:
+            reason = Reason.SUBRESOURCE
+        elif self._writes is None and wants_most_recent(request.query):
+            reason = Reason.CONSISTENCY
+        else:
             try:
                 response = await self._answer(request, resource)
             except Miss as miss:
-                outcome = miss.reason
+                reason = miss.reason
             else:
                 if not request.explaining:
-                    self._report.count(kind, None)
+                    self._report.count_hit(kind)
                 request.cache = response.headers.fields["x-cache"] = "HIT"
                 return response
 
         if request.explaining:
-            request.note("cache", f"forwarded: {outcome.value}")
+            request.note("cache", f"forwarded: {reason.value}")
         else:
-            self._report.count(kind, outcome)
+            self._report.count_miss(kind, reason)
         request.cache = "MISS"
         response = await call_next(request)
         response.headers.fields["x-cache"] = "MISS"
@@ -105,12 +112,8 @@ class Cache:
     async def _answer(self, request: Request, resource: Resource) -> Response:
         """Raises Miss. Cheap checks come first, and nothing is started for a caller who lacks access."""
         info = request.info
-        if info.subresource:
-            raise Miss(Reason.SUBRESOURCE)
         scope = self._views.scope(resource, info.namespace)
         read = parse_read(request, resource)
-        if read.version is None and self._writes is None:
-            raise Miss(Reason.CONSISTENCY)
         view = self._views.find(resource, scope, read.format)
         if view is not None:
             view.used = time.monotonic()

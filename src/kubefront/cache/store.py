@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -33,6 +34,13 @@ class Change(NamedTuple):
     def size(self) -> int:
         """What remembering it costs, beyond the objects that are stored anyway."""
         return ENTRY_OVERHEAD + (len(self.old.data) if self.old else 0) + (0 if self.new else len(self.data))
+
+
+class Candidates(NamedTuple):
+    """Entries under a selection's prefix, in key order."""
+
+    entries: list[Entry]
+    all_match: bool
 
 
 class Store:
@@ -105,49 +113,48 @@ class Store:
             changes.append(change)
         return changes[::-1]
 
-    def candidates(self, selection: Selection, version: int = 0, start: str = "") -> list[Entry]:
-        """A snapshot in key order that holds every match from the key `start` on, and only keys under the
-        selection's prefix. It shows the store as it was at `version`, if one is given.
-        """
-        low = max(selection.prefix, start)
-        found = self._narrowed(selection, low)
+    def candidates(self, selection: Selection, version: int = 0, start: str = "") -> Candidates:
+        """A snapshot of all that may match from the key `start` on, as of `version` if one is given."""
+        prefix, low = selection.prefix, max(selection.prefix, start)
+        found, settled = self._narrowed(selection, low)
         if not version or version >= self.version:
-            return found
+            return Candidates(found, len(selection.labels) + len(selection.fields) <= settled)
         before = {_changed_key(change): change.old for change in reversed(self.changes_after(version))}
         found = [entry for entry in found if entry.key not in before]
-        found += (
-            old for key, old in before.items() if old and key >= low and key.startswith(selection.prefix)
-        )
-        return sorted(found, key=_key)
+        found += (old for key, old in before.items() if old and key >= low and key.startswith(prefix))
+        return Candidates(sorted(found, key=_key), not selection.filters)
 
-    def _narrowed(self, selection: Selection, low: str) -> list[Entry]:
+    def _narrowed(self, selection: Selection, low: str) -> tuple[list[Entry], bool]:
+        """Entries from the best index, and whether they all meet the term that it was chosen for."""
         prefix = selection.prefix
         first = bisect_left(self._ordered, low, key=_key) if low else 0
         # "0" is the character after "/".
         end = bisect_left(self._ordered, prefix[:-1] + "0", key=_key) if prefix else len(self._ordered)
-        best, best_size = None, min(end - first, MAX_INDEXED_ANSWER)
-        for key_sets in self._index_choices(selection):
+        best, best_size, settled = None, min(end - first, MAX_INDEXED_ANSWER), False
+        for key_sets, settles in self._index_choices(selection):
             size = sum(map(len, key_sets))
             if size < best_size:
-                best, best_size = key_sets, size
+                best, best_size, settled = key_sets, size, settles
         if best is None:
-            return self._ordered[first:end]
-        keys = sorted([key for keys in best for key in keys if key >= low and key.startswith(prefix)])
-        return [self.entries[key] for key in keys]
+            return self._ordered[first:end], False
+        keys = sorted(chain.from_iterable(best))
+        if low:
+            keys = [key for key in keys if key >= low and key.startswith(prefix)]
+        return list(map(self.entries.__getitem__, keys)), settled
 
-    def _index_choices(self, selection: Selection) -> Iterator[Collection[Collection[str]]]:
-        """Each choice is some disjoint sets of keys, which together hold every match."""
+    def _index_choices(self, selection: Selection) -> Iterator[tuple[Collection[Collection[str]], bool]]:
+        """For each term with an index: disjoint sets of the keys that may meet it, and whether all do."""
         if selection.key:
-            yield [[selection.key]] if selection.key in self.entries else []
+            yield [[selection.key]] if selection.key in self.entries else [], False
         for requirement in selection.labels:
             by_value = self._index.get(requirement.key, {})
             if requirement.operator == "in":
-                yield [by_value[value] for value in requirement.values if value in by_value]
+                yield [by_value[value] for value in requirement.values if value in by_value], True
             elif requirement.operator in ("exists", "<", ">") and len(by_value) < MAX_INDEXED_ANSWER:
-                yield by_value.values()
+                yield by_value.values(), requirement.operator == "exists"
         if self.node_field is not None:
             for node in selection.required_values(self.node_field):
-                yield [self._index.get(_NODE, {}).get(node, ())]
+                yield [self._index.get(_NODE, {}).get(node, ())], True
 
     def _indexed(self, entry: Entry) -> Iterator[tuple[str, str]]:
         yield from entry.labels.items()

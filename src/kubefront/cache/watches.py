@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from kubefront.cache.lists import batches, matching
 from kubefront.cache.reads import Read
 from kubefront.cache.selection import Entry
-from kubefront.cache.store import Change, Store
+from kubefront.cache.store import Candidates, Change, Store
 from kubefront.cache.view import View
 from kubefront.cache.watchers import Watcher, event_frame, event_type
 from kubefront.kube.watch import ADDED
@@ -31,7 +31,7 @@ async def stream_watch(
     if view.store is not store or after < store.oldest:
         return  # It changed between the verdict and the first read of this body.
     # The past is taken and the watcher is added in one turn of the loop, so nothing is lost or doubled.
-    entries = store.candidates(read.selection) if read.initial_events else []
+    present = store.candidates(read.selection) if read.initial_events else Candidates([], True)
     changes = store.changes_after(after)
     watcher = Watcher(read.selection, after, read.bookmarks)
     view.watchers.add(watcher)
@@ -39,8 +39,8 @@ async def stream_watch(
     timer = asyncio.get_running_loop().call_later(min(seconds, 1e7), view.end_watches, watcher)
     try:
         frames: Iterator[bytes] | None
-        frames = _past(view, read, await matching(entries, read.selection), changes, after)
-        del store, entries, changes  # A watch lasts long, and must not keep old objects alive.
+        frames = _past(view, read, await matching(present, read.selection), changes, after)
+        del store, present, changes  # A watch lasts long, and must not keep old objects alive.
         while frames is not None:
             for number, batch in enumerate(batches(frames)):
                 if number:
