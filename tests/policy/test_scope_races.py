@@ -164,3 +164,13 @@ def test_a_write_that_may_have_happened_is_not_repeated(relayed, space, tenant):
     upstream.on(f"^PATCH {path}$", fail_late, times=1)
     assert tenant.patch(path, json={}, headers=MERGE).status_code == 504
     assert len(upstream.seen(f"^PATCH {path}$")) == 1
+
+
+@pytest.mark.parametrize(("labels", "quoted"), [(INSIDE, True), (OUTSIDE, False)])
+def test_a_failed_write_quotes_only_an_object_in_scope(space, relayed, tenant, cleanup, labels, quoted):
+    upstream, path = relayed[0], space.add("pods", "x", INSIDE)
+    cleanup.callback(upstream.clear)
+    upstream.on(f"^PATCH {path}$", lambda call: (space.relabel(path, labels), call.fail(500, "its spec")))
+    answer = tenant.patch(path, json={"metadata": MARK}, headers=MERGE)
+    assert (answer.status_code, "its spec" in answer.text) == (500, quoted)
+    assert len(upstream.seen(f"^PATCH {path}$")) == 1

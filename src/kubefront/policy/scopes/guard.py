@@ -1,6 +1,7 @@
 """Looks up the object that a scoped request names, and ties the request to what was seen."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from urllib.parse import quote
@@ -17,6 +18,7 @@ from kubefront.kube.meta import Meta, read_meta
 from kubefront.kube.query import Query
 from kubefront.kube.status import StatusError, forbidden, not_found
 from kubefront.policy.scopes.scope import Scope
+from kubefront.wire.errors import UpstreamError
 from kubefront.wire.headers import Headers
 
 MAX_ATTEMPTS = 50
@@ -155,8 +157,9 @@ class Guard:
         for _ in range(MAX_ATTEMPTS):
             response = await attempt(seen)
             if response is not None:
-                # After a 5xx the write may have happened, so it must not be repeated.
-                if writing and (not 400 <= response.status < 500 or response.status in (401, 429)):
+                if writing and response.status >= 500:
+                    return await self._unquoted(response)  # it may have happened, so it is not repeated
+                if writing and (response.status < 400 or response.status in (401, 429)):
                     return response
                 await response.read(MAX_OBJECT_BYTES)
             # Not only a conflict: any error may be about, and quote, a version that was never judged.
@@ -168,6 +171,15 @@ class Guard:
             if time.monotonic() > deadline:
                 break
         raise StatusError(429, "the object changes too often for its scope to be checked", retry_after=1)
+
+    async def _unquoted(self, failure: Response) -> Response:
+        """A server error may quote the stored object, which may have left the scope since it was judged."""
+        await failure.read(MAX_OBJECT_BYTES)
+        with contextlib.suppress(StatusError, UpstreamError):
+            now = await self.look()
+            if now is None or self.holds(now.labels):
+                return failure
+        return Response.error(failure.status, "the write failed, and may have been applied")
 
 
 def metadata(body: bytes, protobuf: bool = False) -> Meta | None:
