@@ -5,17 +5,20 @@ import contextlib
 from tests.soak.checker import EXCEPTION, LEAK, Violation
 from tests.support import eventually
 
-# The metric, its unit, and the rise that is no leak: checks under way, and a heap that has been larger.
-GAUGES = {
-    "tasks": ("kubefront_tasks", 1, 2),
-    "open requests": ("kubefront_open_requests", 1, 0),
-    "file descriptors": ("process_open_fds", 1, 4),
-    "MB of memory": ("process_resident_memory_bytes", 1e6, 30),
-}
+MEMORY = "MB of memory"
+# The rise that is no leak: a check under way, or a heap that has been larger.
+SLACK = {"tasks": 2, "open requests": 0, "file descriptors": 4, MEMORY: 30}
 
 
 def levels(gateway):
-    return {name: round(gateway.metric(metric) / unit) for name, (metric, unit, _) in GAUGES.items()}
+    """Memory leaves out the cache, which grows with the events that it keeps, up to a bound."""
+    memory = gateway.metric("process_resident_memory_bytes") - gateway.metric("kubefront_cache_bytes")
+    return {
+        "tasks": round(gateway.metric("kubefront_tasks")),
+        "open requests": round(gateway.metric("kubefront_open_requests")),
+        "file descriptors": round(gateway.metric("process_open_fds")),
+        MEMORY: round(memory / 1e6),
+    }
 
 
 def leaks(gateway, before, patience=90):
@@ -23,7 +26,7 @@ def leaks(gateway, before, patience=90):
 
     def excess():
         now = levels(gateway)
-        risen = [name for name, (*_, slack) in GAUGES.items() if now[name] > before[name] + slack]
+        risen = [name for name, slack in SLACK.items() if now[name] > before[name] + slack]
         return [Violation(LEAK, f"{name} rose from {before[name]} to {now[name]}") for name in risen]
 
     with contextlib.suppress(AssertionError):

@@ -15,7 +15,7 @@ from tests.soak.checker import IDLE, Violation, check
 from tests.soak.controllers import Controllers
 from tests.soak.faults import Faults
 from tests.soak.history import Route
-from tests.soak.levels import crashes, leaks, levels
+from tests.soak.levels import MEMORY, crashes, leaks, levels
 from tests.soak.workload import SCOPES, Workload
 from tests.support import GatewayProcess, Plane, Relay, eventually
 
@@ -97,7 +97,7 @@ def soak(seconds, seed, *, plant=None, logs=None, say=print):
         async def meanwhile():
             await workload.until_calls(WARM_UP_CALLS)
             for before, replica in zip(idle, stage.replicas, strict=True):
-                before["MB of memory"] = (await asyncio.to_thread(levels, replica))["MB of memory"]
+                before[MEMORY] = (await asyncio.to_thread(levels, replica))[MEMORY]
             lanes = asyncio.gather(*(asyncio.to_thread(faults.run, lane, seconds) for lane in faults.lanes))
             try:
                 while not lanes.done():
