@@ -33,7 +33,7 @@ def _manifest():
         "name": "server",
         "image": "registry.example/shop/server:1.42.0",
         "args": ["--listen=:8080", "--log-format=json"],
-        "env": [{"name": f"SETTING_{n}", "value": f"the value of setting {n}"} for n in range(12)],
+        "env": [{"name": f"SETTING_{n}", "value": f"the value of setting {n}"} for n in range(7)],
         "ports": [{"name": "http", "containerPort": 8080}],
         "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}},
         "livenessProbe": probe,

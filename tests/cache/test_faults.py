@@ -136,7 +136,7 @@ def test_a_broken_watch_is_resumed_under_its_watchers(run_gateway, upstream, adm
             upstream.cut()
             ok(admin.post(path, json=named(name)))
             assert watch.hit and watch.events(1) == [("ADDED", name)]
-    assert len(upstream.seen(r"/api/v1/configmaps\?limit=\d+$")) == 1
+    assert len(upstream.seen(r"/api/v1/configmaps\?limit=100$")) == 1
 
 
 def test_an_informer_that_is_cut_off_sends_reads_and_watchers_upstream(

@@ -237,3 +237,21 @@ def test_a_write_whose_answer_is_lost(lag, run_gateway, upstream, admin, namespa
     assert client.patch(f"{path}/a", json={"data": {"k": "v"}}, headers=MERGE).status_code >= 500
     answer = client.get(f"{path}/a")
     assert is_hit(answer) and answer.json()["data"] == {"k": "v"}
+
+
+def test_a_delete_collection_that_fails_halfway(lag, monkeypatch, run_gateway, upstream, admin, namespace):
+    client = run_gateway({"servers": [upstream.url], "cache": YOUR_WRITES}).client()
+    path = path_of("configmaps", namespace)
+    for name in "az":
+        ok(admin.post(path, json=named(name)))
+    hit(client, path, {})
+    lag.seconds = lambda: 0.2
+
+    def delete_one_and_refuse(call):
+        ok(admin.delete(f"{path}/a"))
+        call.fail(422)
+
+    upstream.on("^DELETE ", delete_one_and_refuse)
+    assert client.delete(path).status_code == 422
+    monkeypatch.setattr(stage, "WRITE_SECONDS", 0.1)
+    assert names(client.get(path)) == ["z"]

@@ -16,7 +16,7 @@ from kubefront.runtime.tasks import Tasks
 from kubefront.wire.client import HttpClient
 from tests.support import async_eventually
 
-LISTS, WATCHES = r"configmaps\?limit=\d+$", r"configmaps\?watch"
+LISTS, WATCHES = r"configmaps\?limit=100$", r"configmaps\?watch"
 
 
 class Scene:
@@ -146,6 +146,16 @@ async def test_it_resumes_from_a_bookmark(scene):
     scene.upstream.on(WATCHES, event_stream(json.dumps(bookmark).encode() + b"\n"), times=1)
     async with scene.running():
         await async_eventually(lambda: scene.upstream.seen("resourceVersion=99999999"))
+
+
+async def test_it_lists_again_when_the_cluster_has_gone_back_in_time(scene):
+    lost = {"metadata": {"name": "lost", "labels": {"v": "1"}, "resourceVersion": "99999999"}}
+    scene.create("kept")
+    scene.upstream.on(WATCHES, event_stream({"type": "ADDED", "object": lost}, hang=True), times=1)
+    async with scene.running():
+        await scene.shows(kept="1", lost="1")
+        scene.upstream.cut()
+        await scene.shows(kept="1")
 
 
 @pytest.mark.parametrize(("optional", "warnings"), [(False, 1), (True, 0)])

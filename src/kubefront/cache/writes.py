@@ -84,7 +84,7 @@ class Writes:
             # Asked again, since a view may have begun to list in the meantime.
             if 200 <= response.status < 300 and self._touched(info):
                 self._raise(info, _barrier_from(info, response, await response.read()))
-            elif response.status >= 500:
+            elif _may_have_happened(info, response.status):
                 self._raise(info, _unknown(info))
         except NotSent:
             raise
@@ -141,6 +141,11 @@ def _changes_nothing(request: Request) -> bool:
     # A DELETE with a body ignores the dryRun in its query.
     dry_run = request.method != "DELETE" and "dryRun" in request.query
     return dry_run or info.long_running or info.subresource == "token" or request.explaining
+
+
+def _may_have_happened(info: RequestInfo, status: int) -> bool:
+    # A delete-collection stops at the first object that it cannot delete, and keeps what it has done.
+    return status >= 500 or (info.verb == "deletecollection" and status not in (401, 429))
 
 
 def _unknown(info: RequestInfo) -> Barrier:

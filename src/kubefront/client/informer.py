@@ -30,7 +30,7 @@ JSON = "application/json"
 
 # Pages are sized by bytes, since an object may have 200 bytes or a million.
 FIRST_PAGE_ITEMS = 100
-MAX_PAGE_ITEMS = 2000
+MAX_PAGE_ITEMS = 500
 PAGE_BYTES = 2 << 20
 # For a server that ignores `limit`.
 MAX_PAGE_BYTES = 1 << 30
@@ -143,6 +143,8 @@ class Informer:
         try:
             while True:
                 try:
+                    if self._version and self.error is not None:
+                        await self._check_version()
                     if not self._version:
                         await self._list()
                     await self._watch()
@@ -162,6 +164,12 @@ class Informer:
         self.live = self.error is None
         self.synced.set()
         self.tried.set()
+
+    async def _check_version(self) -> None:
+        """An outage may have been a restore of etcd, and a watch from a version to come is merely silent."""
+        newest = watch.read_page(await self._fetch_page(1, ""), self._protobuf).version
+        if newest.isdecimal() and self._version.isdecimal() and int(newest) < int(self._version):
+            self._version = ""
 
     async def _fetch_page(self, limit: int, token: str) -> bytes:
         parameters = {"limit": str(limit), "continue": token}
@@ -190,7 +198,7 @@ class Informer:
                 lasted = time.monotonic() - began
                 if lasted >= HEALTHY_SECONDS:
                     self._delay = 0.0
-        if self._relist_when_cut and lasted < seconds - GRACE_SECONDS:
+        if self._relist_when_cut and lasted < seconds - 1:
             raise StatusError(410, "the server cut the watch short")
         if lasted < HEALTHY_SECONDS / 2 and self._version == first_version:
             raise watch.MalformedStream("the watch ended as soon as it began")
@@ -236,9 +244,8 @@ class Informer:
 
     def _failed(self, error: Exception) -> None:
         code = error.code if isinstance(error, StatusError) else 0
-        # 410: the version is too old to resume from. 504: it is too new, as after a restore of etcd.
-        # 404: the kind is gone, and its objects with it.
-        if code in (404, 410) or (code == 504 and "too large resource version" in str(error).lower()):
+        # 404: the kind is gone, and its objects with it. 410: the version is too old to resume from.
+        if code in (404, 410):
             self._version = ""
         self._log(error, code)
         self._went_down()
