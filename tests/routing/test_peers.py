@@ -6,7 +6,7 @@ import threading
 import httpx
 import pytest
 
-from kubefront.client import catalog
+from kubefront.client import catalog, dispatch
 from kubefront.routing import monitor
 from tests.support import FaultyUpstream, eventually, unique
 from tests.support.documents import V2, aggregated_group, aggregated_list, listed
@@ -168,6 +168,38 @@ def test_a_refusal_from_a_starting_server_is_not_believed(upstream, start, maps,
     assert_try_later(start(upstream).client().get(maps))
 
 
+@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize("code", [403, 404])
+def test_a_request_held_up_through_an_unseen_restart_gets_no_false_refusal(
+    peers, start, maps, monkeypatch, code, alone
+):
+    monkeypatch.setattr(dispatch, "_QUICK", 0)
+    monkeypatch.setattr(dispatch, "_PATIENCE", 60)
+    client = start(*peers[: 1 if alone else 2]).client()
+    assert client.get(f"{maps}/absent").status_code == 404
+
+    def restart(call):
+        peers[0].on("/readyz", lambda call: call.fail(403))
+        call.fail(code)
+
+    peers[0].on(f"{maps}$", restart)
+    assert statuses(client, maps, 8) == ({503} if alone else {200})
+    assert peers[0].seen(f"{maps}$")
+
+
+def test_a_refusal_is_not_believed_if_the_server_became_ready_meanwhile(upstream, start, maps):
+    upstream.on("/readyz", lambda call: call.respond(500, b"[-]informer-sync failed: reason withheld\n"))
+    gateway = start(upstream)
+
+    def finish_starting(call):
+        upstream.clear()
+        eventually(lambda: is_ready(gateway, upstream))
+        call.fail(403)
+
+    upstream.on(maps, finish_starting)
+    assert_try_later(gateway.client().get(maps))
+
+
 def test_a_lone_server_that_goes_away_is_marked_at_once(upstream, start, maps):
     gateway = start(upstream)
     client = gateway.client(headers={"X-Kubernetes-Peer-Proxied": "true"})
@@ -223,6 +255,18 @@ def test_stale_knowledge_leaks_no_404(peers, start, admin, monkeypatch, method):
         assert not peers[1].seen(CATS)
         answer = client.request(method, CATS)
     assert answer.status_code == 200
+
+
+def test_stale_knowledge_leaks_no_404_while_discovery_is_slow(peers, start, admin, monkeypatch):
+    monkeypatch.setattr(dispatch, "_PATIENCE", 0.1)
+    for peer in peers:
+        serve_cats(peer, admin)
+    client = start(*peers).client()
+    assert statuses(client, CATS) == {200}
+    peers[0].clear()
+    peers[0].on("^GET /apis$", lambda call: call.hang())
+    peers[0].on(CATS, lambda call: call.respond(404, NO_SUCH_PATH))
+    assert statuses(client, CATS) == {200}
 
 
 def test_a_wrong_path_of_a_served_resource_is_a_plain_404(peers, start):

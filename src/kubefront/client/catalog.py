@@ -63,7 +63,7 @@ class APIService:
     group_priority: int = 0
     version_priority: int = 0
     service: Service | None = None  # None: the API servers serve it themselves
-    available: bool = True
+    available: bool = True  # kept so that a change of it brings a new fetch
 
 
 class Catalog:

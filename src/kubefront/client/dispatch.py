@@ -10,11 +10,12 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from kubefront.client.routes import Routes
 from kubefront.client.servers import Health, Server, ServerPool
-from kubefront.kube.exchange import Response
+from kubefront.kube.exchange import Request, Response
 from kubefront.kube.info import RequestInfo
 from kubefront.kube.status import StatusError
 from kubefront.runtime.metrics import Metrics
@@ -25,12 +26,18 @@ OPAQUE = frozenset({"attach", "exec", "portforward", "proxy"})
 
 _DOUBTFUL = frozenset({403, 404, 429, 503})
 _PATIENCE = 2.0
+_QUICK = 1.0  # no server restarts within an exchange this short
 
 Attempt = Callable[[Server], Awaitable[Response]]
 
 
 def is_read(method: str, info: RequestInfo) -> bool:
     return (method == "GET" or method == "HEAD") and info.subresource not in OPAQUE
+
+
+def may_repeat(request: Request) -> bool:
+    """Whether a caller's request can be sent twice with no harm."""
+    return not request.upgrade and is_read(request.method, request.info)
 
 
 def failure(error: UpstreamError, read: bool, server: str) -> StatusError:
@@ -87,7 +94,7 @@ class Dispatcher:
             server = left[0] if len(left) == 1 else self._pool.pick(left, first=first, resuming=resuming)
             if not server.healthy:
                 server = self._last_resort(server, tried)
-            trusted = server.healthy
+            began = time.monotonic()
             tried.append(server)
             try:
                 if read and len(left) > 1:
@@ -109,10 +116,10 @@ class Dispatcher:
             else:
                 if response.status not in _DOUBTFUL or info.subresource == "proxy":
                     return response
-                reason = await self._doubt(info, server, trusted, response, tried)
+                reason = await self._doubt(info, server, began, response, tried)
                 if not reason:
                     return response
-                answer = response if response.status in (429, 503) else _try_later(reason)
+                answer = response if response.status in (429, 503) else try_later(reason)
                 left = self._untried(info, tried, unread=reason == "not_served")
                 if not (left and replayable() and read):
                     return answer
@@ -153,27 +160,35 @@ class Dispatcher:
             raise Broken(f"{server.url} stopped answering") from None
 
     async def _doubt(
-        self, info: RequestInfo, server: Server, trusted: bool, response: Response, tried: list[Server]
+        self, info: RequestInfo, server: Server, began: float, response: Response, tried: list[Server]
     ) -> str:
         """Why another server, or this one later, may answer better. Empty if the answer stands."""
         status, alone = response.status, len(self._pool.members) == 1
         if status in (429, 503):
             return "" if alone else await self._turned_away(server, response)
-        if trusted and (alone or status == 403):
-            return ""
-        # Only a server that knows the resource can name the missing object.
-        if status == 404 and b'" not found' in await response.read():
-            return ""
-        await response.read()
-        if not trusted and await self._is_starting(server):
+        if await self.answered_too_early(server, began, response):
             return "starting"
         if status == 403 or alone or not info.path.startswith(("/api", "/openapi/v3/")):
             return ""
+        if await _names_missing_object(response):
+            return ""
+        answered = time.monotonic()
         await briefly(self._routes.refresh_all())
-        return "not_served" if self._may_be_elsewhere(info, tried) else ""
+        return "not_served" if self._may_be_elsewhere(info, tried, answered) else ""
 
-    async def _is_starting(self, server: Server) -> bool:
-        """Whether a server that was marked unhealthy may have answered before it had loaded its roles."""
+    async def answered_too_early(self, server: Server, began: float, response: Response) -> bool:
+        """Whether this 403 or 404 may be from a server that had yet to load its roles and routes.
+
+        A healthy mark proves nothing after a long exchange: the request may have been held up on its way
+        while the server restarted.
+        """
+        recovered = server.recovered_at > began
+        if server.healthy and not recovered and time.monotonic() - began < _QUICK:
+            return False
+        if await _names_missing_object(response):
+            return False
+        if recovered:
+            return True
         was = server.health
         await briefly(self._probe(server))
         return Health.STARTING in (was, server.health)
@@ -187,17 +202,22 @@ class Dispatcher:
             return "unavailable"
         return ""  # priority and fairness: the client is meant to slow down
 
-    def _may_be_elsewhere(self, info: RequestInfo, tried: list[Server]) -> bool:
-        """Whether a 404 for an unknown path could be false, now that discovery has been read again."""
+    def _may_be_elsewhere(self, info: RequestInfo, tried: list[Server], answered: float) -> bool:
+        """Whether a 404 for an unknown path could be false. Only discovery read since then clears it."""
         routes, asked = self._routes, tried[-1]
         serving = routes.serving(info)
-        if asked in serving and not routes.known[asked].error:
+        if asked in serving and routes.known[asked].read_since(answered):
             key = info.group, info.version, info.resource, info.subresource
             if not info.is_resource or key in routes.table:
                 return False  # it serves this, so the path itself is wrong
             serving = ()
         others = [server for server in (*serving, *routes.unread()) if server is not asked]
         return any(server not in tried or not server.healthy for server in others)
+
+
+async def _names_missing_object(response: Response) -> bool:
+    """Reads the answer. Only a server that knows the resource can name the object that it lacks."""
+    return b'" not found' in await response.read() and response.status == 404
 
 
 async def briefly(check: Awaitable[None]) -> None:
@@ -207,6 +227,6 @@ async def briefly(check: Awaitable[None]) -> None:
             await check
 
 
-def _try_later(reason: str) -> Response:
+def try_later(reason: str) -> Response:
     why = "is still starting" if reason == "starting" else "that may serve this could not be asked"
     return Response.error(503, f"the API server {why}; try again", retry_after=1)

@@ -32,6 +32,9 @@ class Knowledge:
     withdrawn: set[Key] = dataclasses.field(default_factory=set)
     readings: Recheck = dataclasses.field(default_factory=Recheck)
 
+    def read_since(self, moment: float) -> bool:
+        return not self.error and self.readings.began >= moment
+
     def groups(self) -> tuple[APIGroup, ...]:
         groups = self.survey.core.groups + self.survey.named.groups if self.survey else ()
         return _without(groups, self.withdrawn) if self.error and self.withdrawn else groups

@@ -27,20 +27,24 @@ class Health(enum.StrEnum):
     DOWN = "down"  # refused or broke the connection
 
 
+ABSENT = (Health.DOWN, Health.SILENT, Health.STARTING)
+"""The states of a server that may be restarting."""
+
+
 class Recheck:
     """Gives each caller a check that began after it asked. Callers who wait together share one."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._began = -math.inf
+        self.began = -math.inf  # when the last check that finished began
 
     async def run(self, check: Callable[[], Awaitable[None]]) -> None:
         asked = time.monotonic()
         async with self._lock:
-            if self._began <= asked:
+            if self.began <= asked:
                 began = time.monotonic()
                 await check()
-                self._began = began
+                self.began = began
 
 
 class Server:
@@ -52,6 +56,7 @@ class Server:
         self.reason = ""
         self.marked_at = -math.inf
         self.back_at = -math.inf  # when it last answered again after a restart
+        self.recovered_at = -math.inf  # when it last left a state that a restart may hide behind
         self.may_read_readyz = True
         self.probes = Recheck()
         # Reads that wait for this server's answer and could go elsewhere if it fell silent.
@@ -99,6 +104,8 @@ class ServerPool:
         now = time.monotonic()
         if was is Health.DOWN and now - server.marked_at > _SHORTEST_RESTART:
             server.back_at = now
+        if was in ABSENT:
+            server.recovered_at = now
         server.marked_at = now
         if health is not Health.READY:
             log.warning("cluster %s: server %s is %s: %s", self._cluster, server.url, health, reason)

@@ -67,11 +67,8 @@ async def read_health(get: Get, server: Server) -> tuple[Health, str]:
         return Health.SILENT, str(error)
     except UpstreamError as error:
         return Health.DOWN, str(error)
-    if answer.status in (401, 403):
-        # A server refuses everyone until it has loaded its roles. One that keeps refusing is simply up.
-        new = server.health is Health.DOWN or time.monotonic() - server.back_at < _LONGEST_START
-        if new and server.may_read_readyz:
-            return Health.STARTING, f"/readyz answers {answer.status}"
+    if answer.status in (401, 403) and _refusal_is_new(server):
+        return Health.STARTING, f"/readyz answers {answer.status}"
     server.may_read_readyz = answer.status not in (401, 403)
     if answer.status < 500 and answer.status != 429:
         return Health.READY, ""
@@ -79,6 +76,14 @@ async def read_health(get: Get, server: Server) -> tuple[Health, str]:
     starting = any(name.startswith(("poststarthook/", "informer-sync")) for name in failed)
     reason = f"/readyz fails {', '.join(failed[:3])}" if failed else f"/readyz answers {answer.status}"
     return Health.STARTING if starting else Health.UNREADY, reason
+
+
+def _refusal_is_new(server: Server) -> bool:
+    """A server refuses everyone until it has loaded its roles. One that keeps refusing is simply up."""
+    if server.health in (Health.UNKNOWN, Health.STARTING):
+        recent = time.monotonic() - max(server.back_at, server.marked_at) < _LONGEST_START
+        return server.may_read_readyz and recent
+    return server.may_read_readyz
 
 
 async def read_survey(get: Get, last: Survey) -> Survey:

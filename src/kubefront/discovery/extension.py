@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from kubefront.client.catalog import Service
 from kubefront.client.credentials import FileCredentials
-from kubefront.client.dispatch import failure, is_read
+from kubefront.client.dispatch import failure, may_repeat
 from kubefront.client.forward import FrontProxy, forward
 from kubefront.client.survey import MAX_DOCUMENT, TIMEOUT, Fetched
 from kubefront.config.cluster import FrontProxyConfig
@@ -38,8 +38,7 @@ class Extension:
         try:
             response = await forward(self._http, request, self.origin, self._identity)
         except UpstreamError as error:
-            read = not request.upgrade and is_read(request.method, request.info)
-            raise failure(error, read, "the extension API server") from error
+            raise failure(error, may_repeat(request), "the extension API server") from error
         # A redirect would send the client, and its credentials, wherever the extension server chose.
         if 300 <= response.status < 400 and "location" in response.headers:
             response.close()

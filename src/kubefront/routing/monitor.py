@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from kubefront.client.cluster import Cluster
-from kubefront.client.servers import MAX_SERVERS, Health, Server
+from kubefront.client.servers import ABSENT, MAX_SERVERS, Health, Server
 from kubefront.client.workqueue import WorkQueue
 from kubefront.routing.followers import Followers
 from kubefront.runtime.metrics import Metrics
@@ -17,8 +17,6 @@ LONE_PROBE_PERIOD = 5.0  # with one server there is no choice to inform
 REFRESH_PERIOD = 30.0
 SETTLING_PERIOD = 1.0
 LONGEST_WAIT_FOR_READY = 4.0
-
-_UNREADABLE = (Health.DOWN, Health.SILENT, Health.STARTING)  # a starting server's discovery is incomplete
 
 
 class Monitor:
@@ -129,7 +127,7 @@ class Monitor:
 
     async def _refresh(self, server: Server) -> None:
         routes = self._cluster.routes
-        if server.health in _UNREADABLE:
+        if server.health in ABSENT:  # a starting server's discovery is incomplete
             routes.fail(server, f"the server is {server.health}")
             return
         await routes.refresh(server)

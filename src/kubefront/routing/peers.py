@@ -1,11 +1,12 @@
 """The last handler of every request: it goes to one of the cluster's API servers."""
 
 import asyncio
+import time
 from collections.abc import Awaitable
 from typing import Any
 
 from kubefront.client.cluster import Cluster
-from kubefront.client.dispatch import failure, is_read
+from kubefront.client.dispatch import failure, may_repeat, try_later
 from kubefront.client.forward import Identity, forward
 from kubefront.client.servers import Health, Server
 from kubefront.config import ClusterConfig
@@ -52,18 +53,24 @@ class Peers:
         return self._dispatch(request)
 
     async def _send_to_lone(self, request: Request, server: Server) -> Response:
-        """The short way. With one healthy server there is nothing to choose, to retry or to doubt."""
+        """The short way. With one healthy server there is nothing to choose or to retry."""
         request.headers.fields.pop(PEER_PROXIED, None)
-        request.server = server.url
+        request.server, began = server.url, time.monotonic()
         try:
             response = await forward(self._cluster.http, request, server.origin, self._identity)
         except UpstreamError as error:
             self._count(server, "error")
             if isinstance(error, NotSent):
                 self._pool.mark(server, Health.DOWN, str(error))
-            raise failure(error, _is_read(request), "the API server") from error
+            raise failure(error, may_repeat(request), "the API server") from error
         self._requests[self._cluster.name, server.url, response.status] += 1
-        if request.info.resource in _DEFINITIONS and not _is_read(request):
+        if (
+            response.status in (403, 404)
+            and request.info.subresource != "proxy"
+            and await self._cluster.dispatcher.answered_too_early(server, began, response)
+        ):
+            return try_later("starting")
+        if request.info.resource in _DEFINITIONS and not may_repeat(request):
             self._monitor.expect_change()
         return response
 
@@ -94,7 +101,7 @@ class Peers:
             self._count(server, response.status)
             return response
 
-        read = _is_read(request)
+        read = may_repeat(request)
         resuming = info.verb == "watch" and request.query.get("resourceVersion", "") not in ("", "0")
         try:
             return await self._cluster.dispatcher.send(
@@ -124,7 +131,3 @@ class Peers:
         if server not in self._pool.members:
             for key in [key for key in self._requests if key[:2] == (self._cluster.name, server.url)]:
                 del self._requests[key]
-
-
-def _is_read(request: Request) -> bool:
-    return not request.upgrade and is_read(request.method, request.info)
