@@ -121,6 +121,15 @@ def test_the_most_specific_path_wins_on_whole_segments(plane, run_gateway, upstr
         assert client.get(target).json()["target"] == f"/{number}{target}"
 
 
+def test_only_a_read_is_told_to_try_again_when_its_backend_is_lost(plane, run_gateway, upstream):
+    upstream.on("", lambda call: call.reset())
+    client = run_gateway(kcp=settings(plane, plane.url, [mapping(plane, "/", upstream.url)])).client()
+    pod = "/api/v1/namespaces/default/pods/p"
+    for method, path, wait in [("GET", pod, "1"), ("DELETE", pod, None), ("GET", f"{pod}/proxy/x", None)]:
+        answer = client.request(method, path)
+        assert (answer.status_code, answer.headers.get("retry-after")) == (503, wait)
+
+
 def test_each_mapping_has_its_own_trust_certificate_and_headers(
     plane, run_gateway, upstream, cleanup, tmp_path
 ):

@@ -254,6 +254,7 @@ def test_filters_limits_audit_and_metrics_know_the_workspace(plane, kcp, team, r
     assert event["requestURI"] == f"/clusters/{team['path']}/api/v1/pods"
     assert event["objectRef"]["resource"] == "pods"
     assert team["cluster"] in event["annotations"].values()
+    assert {shard.url for shard in kcp} & set(event["annotations"].values())
 
     assert gateway.metric("kubefront_kcp_requests_total", mapping="/clusters/") == 3
     assert gateway.metric("kubefront_kcp_unresolved_total", reason="unknown") == 1

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import msgspec
 
+from kubefront.client.dispatch import failure, may_repeat
 from kubefront.client.forward import forward
 from kubefront.client.jwt import KeyStore
 from kubefront.config import ConfigError, KcpConfig
@@ -15,6 +16,7 @@ from kubefront.kube.user import ANONYMOUS, User
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
 from kubefront.wire.client import HttpClient, Origin
+from kubefront.wire.errors import UpstreamError
 from kubefront.workspaces.backend import Backend
 from kubefront.workspaces.check import check_all
 from kubefront.workspaces.index import Index, Place, Unresolved
@@ -103,7 +105,11 @@ class Kcp:
         if not request.explaining:
             route.backend.requests.inc()
         identity = route.backend.passing if request.user.name == ANONYMOUS.name else route.backend.vouching
-        return await forward(self._http, request, route.origin, identity, route.prefix)
+        request.server = route.origin.url
+        try:
+            return await forward(self._http, request, route.origin, identity, route.prefix)
+        except UpstreamError as error:
+            raise failure(error, may_repeat(request), "the backend") from error
 
     def _choose(self, request: Request) -> Route:
         segments = request.path[1:].split("/")
