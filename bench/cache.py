@@ -103,13 +103,14 @@ def reads(race, count):
 
 def larger_store(race, pods):
     """The same answers from a store ten times the size should cost the same."""
-    small, before = pods.count, {target: race.cpu(target, 200)[0] for target in (BY_LABEL, ONE)}
+    small, requests = pods.count, {BY_LABEL: 200, ONE: 2000}
+    before = {target: race.cpu(target, count)[0] for target, count in requests.items()}
     race.gateway.process.kill()
     pods.grow_to(10 * small)
     race = Race(race.bench)
     yield race.memory(f"Memory for {pods.count:,} pods, JSON", JSON, pods.count)
     for title, target in (("LIST of 50 by label", BY_LABEL), ("GET of one", ONE)):
-        figures = race.cpu(target, 200)
+        figures = race.cpu(target, requests[target])
         title = f"{title}, {pods.count:,} stored"
         yield cpu_row(title, figures)
         peer = f"kubefront with {small:,}"
