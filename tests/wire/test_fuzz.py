@@ -135,7 +135,7 @@ async def test_mutated_answers(kind):
     for _ in range(ROUNDS):
         if kind is Http1Client:
             wire = Wire(Http1Client("", [], Tasks(), lambda _: None))
-            call = wire.protocol.send("GET", "/", {"host": "x"}, b"", 0)
+            call = wire.protocol.request("GET", "/", {"host": "x"}, b"", 0)
         else:
             wire = Wire(Http2Client("", Limits(), lambda _: None))
             call = wire.protocol.get("/", {"host": "x"}, 0)

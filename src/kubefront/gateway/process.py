@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
 import resource
@@ -17,6 +18,7 @@ _FILES_WANTED = 65_536
 # Requests leave almost no cycles behind, so collecting at Python's usual pace finds nothing.
 _YOUNG_OBJECTS_PER_COLLECTION = 20_000
 _INTERRUPT_SECONDS = 3.0
+_TRIM_SECONDS = 30.0
 
 
 async def serve(gateway: Gateway, started: Callable[[], object] = lambda: None) -> None:
@@ -35,7 +37,7 @@ async def serve(gateway: Gateway, started: Callable[[], object] = lambda: None) 
 
     async def next_stop(reloading: bool) -> int:
         while (number := await signals.get()) == signal.SIGHUP:
-            if reloading and len(tasks) < 2:  # one that runs and one that waits cover any number
+            if reloading and len(tasks) < 3:  # beside the trim, one that runs and one that waits are enough
                 tasks.spawn(gateway.reload(), "reload")
         return number
 
@@ -44,6 +46,7 @@ async def serve(gateway: Gateway, started: Callable[[], object] = lambda: None) 
     try:
         async with gateway, Tasks() as tasks:
             gc.freeze()
+            tasks.spawn(_give_memory_back(), "trim")
             started()
             interrupted = await next_stop(True) == signal.SIGINT
             log.info("shutting down")
@@ -55,6 +58,14 @@ async def serve(gateway: Gateway, started: Callable[[], object] = lambda: None) 
     finally:
         for number in numbers:
             loop.remove_signal_handler(number)
+
+
+async def _give_memory_back() -> None:
+    """glibc keeps what a burst has freed, and a container's limit counts it."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    while trim is not None:
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(trim, 0)
 
 
 def _tune_process() -> None:

@@ -68,6 +68,7 @@ class Inflow:
         source = self._source
         if source is not None:
             self.finish(Broken("the body was closed before its end"))
+            self._chunks.clear()
             source.abandon()
 
     def _wake(self) -> None:

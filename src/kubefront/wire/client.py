@@ -110,14 +110,14 @@ class HttpClient:
             if connection.transport.is_closing():
                 continue
             try:
-                return await connection.send(method, target, fields, body, deadline)
+                return await connection.request(method, target, fields, body, deadline)
             except Unanswered:
                 if not harmless:
                     raise
                 break
         pool = self._pools.setdefault((origin, tls), pool)
         connection = self._as_http1(pool, await self._dial(pool, False, timeout))
-        return await connection.send(method, target, fields, body, deadline)
+        return await connection.request(method, target, fields, body, deadline)
 
     async def _dial(self, pool: _Pool, http2: bool, timeout: float | None = None) -> Undecided:
         pool.waiting += 1

@@ -124,7 +124,9 @@ class Exchange(Incoming, ABC):
                     callback()
                 except Exception:
                     log.exception("a deferred call failed")
-            self.deferred.clear()  # breaks the cycle through the request
+            # Both are cycles, and the collector comes too seldom to free a connection's buffers.
+            self.deferred.clear()
+            self.task = None
 
     def _respond(self, site: Site) -> Awaitable[Response]:
         if self.refusal is not None:

@@ -34,31 +34,30 @@ class Http1Client(Http1Protocol):
         self._idle = idle
         self._tasks = tasks
         self._forget = forget
-        self._loop = asyncio.get_running_loop()
         self._answered: asyncio.Future[None] | None = None
         self._upload: asyncio.Task[None] | None = None
         self._response: Response | None = None
-        self._chunks: list[bytes] = []  # what comes before `send` wakes up
+        self._chunks: list[bytes] = []  # what comes before `request` wakes up
         self._error: Exception | None = None
         self._deadline = 0.0
         self._method = ""
         self._heard = self._complete = self._reusable = self._until_close = False
 
-    async def send(
+    async def request(
         self, method: str, target: str, fields: dict[str, str], body: Body, deadline: float
     ) -> Response:
         """Returns when the head has come. An answer that has come whole has bytes for a body."""
         self._method, self._deadline = method, deadline
         self._heard = self._complete = False
         self.idle_since = 0.0
-        self._answered = self._loop.create_future()
+        self._answered = self.loop.create_future()
         try:
             start_line = f"{method} {target} HTTP/1.1"
             if isinstance(body, bytes):
-                self.write_message(encode_head(start_line, fields), body)
+                self.send(encode_head(start_line, fields) + body)
             else:
                 chunked = "content-length" not in fields
-                self.write(
+                self.send(
                     encode_head(start_line, {**fields, "transfer-encoding": "chunked"} if chunked else fields)
                 )
                 self._upload = self._tasks.spawn(self._send_body(body, chunked), "request body")
@@ -92,15 +91,15 @@ class Http1Client(Http1Protocol):
         try:
             async for chunk in body:
                 if chunk:
-                    (self.write_chunk if chunked else self.write)(chunk)
+                    (self.send_chunk if chunked else self.send)(chunk)
                 if (backlog := self.backlog()) is not None:
                     await backlog
-        except Exception as error:  # our own client's fault, which the caller of `send` must hear of
+        except Exception as error:  # our own client's fault, which the caller of `request` must hear of
             self._upload = None
             self._fail(error)
             return
         if chunked:
-            self.write(LAST_CHUNK)
+            self.send(LAST_CHUNK)
         self._upload = None
 
     def data_received(self, data: bytes) -> None:
@@ -184,6 +183,7 @@ class Http1Client(Http1Protocol):
         self._forget(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
         if self._until_close and exc is None and self._error is None and (self._response or self.inflow):
             self._complete = True
         kind = Broken if self._heard else Unanswered
@@ -195,11 +195,11 @@ class Http1Client(Http1Protocol):
 
     def abandon(self) -> None:
         self._leave()
-        self.transport.abort()
+        self.abort()
 
     def sweep(self, now: float, idle_limit: float) -> None:
         if 0 < self._deadline < now:
             self._fail(TimedOut(f"{self._url} did not answer in time"))
         elif 0 < self.idle_since < now - idle_limit:
             self._leave()
-            self.transport.close()
+            self.close()

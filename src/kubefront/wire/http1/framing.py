@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable
-from typing import cast
 
 import httptools
 
@@ -11,30 +10,27 @@ from kubefront.wire.body import HIGH_WATER, Inflow
 from kubefront.wire.errors import BadMessage
 from kubefront.wire.headers import decode_fields
 from kubefront.wire.limits import MAX_HEAD_BYTES, MAX_HEADER_COUNT
+from kubefront.wire.outbox import Outbox
 
 LAST_CHUNK = b"0\r\n\r\n"
-_COPY_BELOW = 16 << 10  # smaller pieces are joined, so that they share a TLS record
 
 
-class Http1Protocol(asyncio.Protocol):
+class Http1Protocol(Outbox):
     """Bounds what the parser holds, and carries back-pressure both ways.
 
     The `on_` methods here and in subclasses are the parser's callbacks.
     """
 
-    transport: asyncio.Transport
     parser: httptools.HttpRequestParser | httptools.HttpResponseParser
 
     def __init__(self) -> None:
+        super().__init__()
         self.inflow: Inflow | None = None
         self.blocked_since = 0.0
         self.unparsed = 0  # bytes since the parser last gave us a head or some body
         self._pairs: list[tuple[bytes, bytes]] = []
         self._reading = True
         self._writable: asyncio.Event | None = None
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
 
     def parse(self, data: bytes) -> bytes | None:
         """Feed the parser. After an upgrade, return the bytes that are no longer HTTP."""
@@ -86,21 +82,10 @@ class Http1Protocol(asyncio.Protocol):
             self._reading = True
             self.transport.resume_reading()
 
-    def write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(data)
-
-    def write_message(self, head: bytes, body: bytes) -> None:
-        if len(body) < _COPY_BELOW:
-            self.write(head + body)
-        elif not self.transport.is_closing():
-            self.transport.writelines((head, body))
-
-    def write_chunk(self, data: bytes) -> None:
-        if len(data) < _COPY_BELOW:
-            self.write(b"%x\r\n%b\r\n" % (len(data), data))
-        elif not self.transport.is_closing():
-            self.transport.writelines((b"%x\r\n" % len(data), data, b"\r\n"))
+    def send_chunk(self, data: bytes) -> None:
+        self.send(b"%x\r\n" % len(data))
+        self.send(data)
+        self.send(b"\r\n")
 
     def pause_writing(self) -> None:
         self._writable = asyncio.Event()

@@ -29,7 +29,7 @@ class Http1Server(Http1Protocol):
     def __init__(self, site: Site, peer: Peer) -> None:
         super().__init__()
         self.parser = httptools.HttpRequestParser(self)
-        self.draining = False
+        self.draining = self.tunnelled = False
         self.after_upgrade: bytes | None = None
         self._site = site
         self._peer = peer
@@ -46,18 +46,20 @@ class Http1Server(Http1Protocol):
         self._task = self._site.tasks.spawn(self._serve(), "HTTP/1.1 connection")
 
     def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
         self._site.connections.discard(self)
         self._task.cancel()
+        del self._task
 
     async def _serve(self) -> None:
-        loop = asyncio.get_running_loop()
+        task = asyncio.current_task()
         try:
             while True:
                 if not self._queue:
-                    self._wanted = loop.create_future()
+                    self._wanted = self.loop.create_future()
                     await self._wanted
                 exchange = self._queue[0]
-                exchange.task = self._task
+                exchange.task = task
                 await exchange.run(self._site)
                 self._queue.popleft()
                 if not exchange.keep_alive:
@@ -70,9 +72,12 @@ class Http1Server(Http1Protocol):
         finally:
             self._parsing = False
             self.keep_reading()
-            self.transport.close()
-            if self.transport.get_protocol() is not self:  # a tunnel hears of the end in our place
+            self.close()
+            if self.tunnelled:  # the tunnel hears of the end in our place
+                super().connection_lost(None)
                 self._site.connections.discard(self)
+            self._queue.clear()
+            self.inflow = task = None
             del self.parser
 
     def data_received(self, data: bytes) -> None:
@@ -179,7 +184,7 @@ class Http1Server(Http1Protocol):
             if self._head_since and now - self._head_since > limits.head:
                 self.abort()
             elif now - self._idle_since > (limits.drain_idle if self.draining else limits.idle):
-                self.transport.close()
+                self.close()
         elif self.blocked_since:
             unsent = undelivered(self.transport)
             if unsent != self._unsent:
@@ -192,9 +197,6 @@ class Http1Server(Http1Protocol):
     def drain(self) -> None:
         """Closing an idle connection would race with its next request, so give that a moment."""
         self.draining = True
-
-    def abort(self) -> None:
-        self.transport.abort()
 
     def exchanges(self) -> list[Exchange]:
         return list(self._queue)
@@ -218,7 +220,7 @@ class _Exchange(Exchange):
         if self.wants_continue:
             self.wants_continue = False
             if not self.status and not self.old_client:
-                self.connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                self.connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         self.connection.keep_reading()
 
     def abandon(self) -> None:
@@ -233,23 +235,24 @@ class _Exchange(Exchange):
         return encode_head(_STATUS_LINES.get(status) or f"HTTP/1.1 {status} Unknown", fields)
 
     def write_whole(self, status: int, fields: dict[str, str], body: bytes) -> None:
-        self.connection.write_message(self._head(status, fields), body)
+        self.connection.send(self._head(status, fields))
+        self.connection.send(body)
 
     def write_head(self, status: int, fields: dict[str, str]) -> None:
         self._chunked = "content-length" not in fields and not self.old_client
         if self._chunked:
             fields = {**fields, "transfer-encoding": "chunked"}
-        self.connection.write(self._head(status, fields))
+        self.connection.send(self._head(status, fields))
 
     def write_data(self, data: bytes) -> None:
         if self._chunked:
-            self.connection.write_chunk(data)
+            self.connection.send_chunk(data)
         else:
-            self.connection.write(data)
+            self.connection.send(data)
 
     def write_end(self) -> None:
         if self._chunked:
-            self.connection.write(LAST_CHUNK)
+            self.connection.send(LAST_CHUNK)
         elif self.ending:
             self.keep_alive = False
 
@@ -262,7 +265,9 @@ class _Exchange(Exchange):
         return self.connection.backlog()
 
     async def switch(self, fields: dict[str, str], tunnel: Tunnel) -> None:
-        self.connection.write(encode_head(_STATUS_LINES[101], fields))
+        self.connection.send(encode_head(_STATUS_LINES[101], fields))
+        self.connection.flush()
+        self.connection.tunnelled = True
         try:
             await tunnel.join(self.connection.transport, self.connection.after_upgrade or b"")
         finally:

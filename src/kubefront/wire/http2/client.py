@@ -45,6 +45,7 @@ class Http2Client(Http2Protocol["_Call"]):
             self.settled.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
         self._leaving = True
         self.settled.set()
         self._lost(self)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 from kubefront.wire.http2 import frames
 from kubefront.wire.http2.fields import MAX_BLOCK_BYTES, HeaderCodec
@@ -25,21 +25,20 @@ from kubefront.wire.http2.frames import (
 )
 from kubefront.wire.http2.stream import RECEIVE_WINDOW, Stream
 from kubefront.wire.limits import MAX_HEAD_BYTES, WASTE_BURST, WASTE_PER_SECOND, Limits
+from kubefront.wire.outbox import Outbox
 
 log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Stream)
 
-_FLUSH_BYTES = 128 << 10
 _MAX_SETTINGS = 32
 _SMALL_INCREMENT = 1024  # a peer that opens a shut window by less makes us send crumbs
 
 
-class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
-    """Frames written in one turn of the event loop leave in one write."""
-
+class Http2Protocol(Outbox, ABC, Generic[S]):
     serves: bool
 
     def __init__(self, limits: Limits, window: int) -> None:
+        super().__init__()
         self.limits = limits
         self.streams: dict[int, S] = {}
         self.waiting: dict[Stream, None] = {}  # for a window or for the socket, oldest first
@@ -50,13 +49,10 @@ class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
         self.codec = HeaderCodec()
         self.heard_settings = False
         self.heard_at = time.monotonic()
-        self._loop = asyncio.get_running_loop()
         self._window = self._receive_window = window
         self._owed = 0
         self._partial = b""
         self._block: tuple[int, int, bytearray] | None = None  # stream, flags, fragments so far
-        self._out: list[bytes | memoryview] = []
-        self._out_size = 0
         self._heard = False
         self._pinged = False
         self._allowance = float(WASTE_BURST)
@@ -79,26 +75,13 @@ class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
     def forget(self, stream: Stream) -> None: ...
 
     def greet(self, transport: asyncio.BaseTransport, preface: bytes, settings: dict[int, int]) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        super().connection_made(transport)
         settings |= {frames.INITIAL_WINDOW: RECEIVE_WINDOW, frames.MAX_HEADER_LIST: MAX_HEAD_BYTES}
         payload = b"".join(frames.SETTING.pack(*setting) for setting in settings.items())
         self.send(preface + frame(frames.SETTINGS, 0, 0, payload))
         self.send(frame(frames.WINDOW_UPDATE, 0, 0, WORD.pack(self._window - frames.DEFAULT_WINDOW)))
 
     # Writing.
-
-    def send(self, data: bytes | memoryview) -> None:
-        if not self._out:
-            self._loop.call_soon(self.flush)
-        self._out.append(data)
-        self._out_size += len(data)
-        if self._out_size > _FLUSH_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        out, self._out, self._out_size = self._out, [], 0
-        if out and not self.transport.is_closing():
-            self.transport.write(b"".join(out))
 
     def send_headers(self, stream_id: int, block: bytes, end: bool) -> None:
         kind, flags = HEADERS, END_STREAM if end else 0
@@ -119,7 +102,7 @@ class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
 
     def resume_writing(self) -> None:
         self.paused = False
-        self._loop.call_soon(self._flush_streams)  # the transport is in the middle of its own write
+        self.loop.call_soon(self._flush_streams)  # the transport is in the middle of its own write
 
     def _flush_streams(self, until_shut: bool = False) -> None:
         for _ in range(len(self.waiting)):
@@ -131,13 +114,6 @@ class Http2Protocol(asyncio.Protocol, ABC, Generic[S]):
 
     def say_goodbye(self, code: int, last_stream: int) -> None:
         self.send(frame(frames.GOAWAY, 0, 0, frames.TWO_WORDS.pack(last_stream, code)))
-
-    def close(self) -> None:
-        self.flush()
-        self.transport.close()
-
-    def abort(self) -> None:
-        self.transport.abort()
 
     # Reading.
 

@@ -41,6 +41,7 @@ class Http2Server(Http2Protocol["_Exchange"]):
         self.greet(transport, b"", {frames.MAX_CONCURRENT_STREAMS: MAX_STREAMS})
 
     def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
         self._site.connections.discard(self)
         for stream in list(self.streams.values()):
             stream.close(BadMessage(400, "the client has left"))
