@@ -8,7 +8,7 @@ import pytest
 
 from kubefront.config import ConfigError
 from kubefront.kube.exchange import Response
-from kubefront.operator import Operator, watches
+from kubefront.operator import Operator, Owner, watches
 from tests.operator.support import Kubeconfig, apply, client_for, config_map, config_maps, ok, owner_uids
 from tests.support import async_eventually, eventually, rule, unique
 
@@ -178,3 +178,14 @@ def test_a_bad_option_is_named(options):
 def test_a_bad_option_of_a_kind_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         Operator().reconcile("configmaps", **options)
+
+
+def test_the_environment_leads_nowhere_but_to_the_listener(monkeypatch):
+    overrides = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "HELM_KUBECONTEXT", "K8S_AUTH_HOST")
+    for name in (*overrides, "NO_PROXY"):
+        monkeypatch.setenv(name, "elsewhere")
+    env = Owner({}, "/private/1.kubeconfig").env
+    assert env.keys().isdisjoint(overrides)
+    assert env["KUBECONFIG"] == env["K8S_AUTH_KUBECONFIG"] == "/private/1.kubeconfig"
+    assert env["no_proxy"] == env["NO_PROXY"]
+    assert {"elsewhere", "127.0.0.1"} <= set(env["NO_PROXY"].split(","))

@@ -7,13 +7,14 @@ from tests.operator.support import (
     NAME_ANNOTATION,
     TYPE_ANNOTATION,
     Kubeconfig,
+    Sites,
     apply,
     client_for,
     config_map,
     config_maps,
     ok,
 )
-from tests.support import eventually, unique
+from tests.support import eventually, rule, unique
 
 
 def gone(admin, path):
@@ -144,3 +145,33 @@ def test_a_function_reads_its_owner_with_the_finalizer_that_was_just_added(plane
     start(replace_owner)
     sites.reconciled("a")
     assert statuses == [200]
+
+
+def test_a_place_that_cannot_be_listed_is_refused_and_does_not_hold_the_owner(
+    plane, admin, start, sites, group
+):
+    user, maps, statuses = unique("operator"), config_maps(plane.namespace()), []
+    plane.grant([rule("*", "sites sites/status", group)], user=user, namespace=sites.namespace)
+
+    def reach_out(owner):
+        with client_for(owner) as client:
+            statuses.append(client.post(maps, json=config_map("a")).status_code)
+
+    sites.create("a")
+    start(reach_out, {"kubeconfig": plane.kubeconfig(user)})
+    sites.reconciled("a")
+    assert statuses == [403]
+    ok(admin.delete(f"{sites.path}/a"))
+    assert gone(admin, f"{sites.path}/a")
+
+
+def test_dependents_of_one_kind_are_cleaned_up_in_every_namespace(plane, admin, start, namespace):
+    sites = Sites(plane, plane.install_crd("Site"), namespace)
+    made, found = config_maps(plane.namespace()), config_maps(plane.namespace())
+    annotations = {NAME_ANNOTATION: f"{namespace}/a", TYPE_ANNOTATION: sites.type}
+    ok(admin.post(found, json=config_map("a", annotations=annotations)))
+    sites.create("a")
+    start(spreader(made), {"namespaces": []}, kind=sites.kind)
+    sites.reconciled("a")
+    ok(admin.delete(f"{sites.path}/a"))
+    eventually(lambda: gone(admin, f"{made}/a") and gone(admin, f"{found}/a"))

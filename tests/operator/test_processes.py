@@ -75,9 +75,10 @@ def test_of_two_operators_one_acts_and_the_other_takes_over_when_it_dies(admin, 
 def test_a_call_that_outlives_the_lease_cannot_write_and_is_not_overlapped(
     admin, start, sites, namespace, caplog
 ):
-    gate, calls = threading.Event(), []
+    gate, calls, files = threading.Event(), [], []
 
     def slow(owner):
+        files.append(owner.kubeconfig)
         calls.append(client_for(owner))
         with calls[-1]:
             assert gate.wait(60)
@@ -99,8 +100,9 @@ def test_a_call_that_outlives_the_lease_cannot_write_and_is_not_overlapped(
     hand_to("")
     eventually(lambda: write() == 201)
     assert settled(lambda: len(calls)) == 1
+    assert os.path.exists(files[0])
     gate.set()
-    eventually(lambda: len(calls) == 2)
+    eventually(lambda: len(calls) == 2 and not os.path.exists(files[0]))
 
 
 def test_a_missing_right_ends_the_process_with_one_line(spawn):

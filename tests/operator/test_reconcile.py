@@ -248,3 +248,25 @@ def test_an_owner_that_another_creates_is_reconciled_and_only_in_watched_namespa
     with Running(operator):
         eventually(lambda: seen)
         assert settled(lambda: seen[:]) == [("v1", "ConfigMap", namespace, "child")]
+
+
+def test_a_deletion_before_a_watch_that_began_after_the_write_is_noticed(
+    plane, admin, upstream, start, sites
+):
+    maps = config_maps(sites.namespace)
+    uid = sites.create("a")["metadata"]["uid"]
+    reference = {"apiVersion": sites.api_version, "kind": "Site", "name": "a", "uid": uid}
+    deleted = []
+
+    def create(owner):
+        with client_for(owner) as client:
+            client.post(maps, json=config_map("a", ownerReferences=[reference]))
+
+    def delete_first(call):
+        deleted.append(admin.delete(f"{maps}/a").status_code)
+        call.relay()
+
+    upstream.on(rf"GET {maps}\?", delete_first, times=1)
+    start(create, {"kubeconfig": plane.kubeconfig(server=upstream.url), "inject": False})
+    assert eventually(lambda: deleted) == [200]
+    eventually(lambda: ok(admin.get(f"{maps}/a")))

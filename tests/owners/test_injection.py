@@ -360,3 +360,40 @@ def test_kubeconfigs_are_private_and_last_as_long_as_the_call(plane, sites, list
     assert kubeconfig.secret != listener.secret
     named = json.loads(base64.urlsafe_b64decode(kubeconfig.user["username"]))
     assert named == json.loads(base64.b64decode(kubeconfig.auth(site)[0]))
+
+
+@pytest.mark.parametrize("way", ["apply", "put", "merge", "json"])
+def test_a_later_opt_out_takes_the_owner_out(plane, client, way, maps):
+    annotations = {"kubefront/owned": "false"}
+    for collection in (maps, config_maps(plane.namespace())):
+        path = f"{collection}/a"
+        stored = ok(client.post(collection, json=config_map("a", annotations={"a": "b"})))
+        stored["metadata"]["annotations"].update(annotations)
+        if way == "apply":
+            answer = apply(client, collection, config_map("a", annotations=annotations))
+        elif way == "put":
+            answer = ok(client.put(path, json=stored))
+        elif way == "merge":
+            answer = ok(client.patch(path, json={"metadata": {"annotations": annotations}}, headers=MERGE))
+        else:
+            patch = [{"op": "add", "path": "/metadata/annotations/kubefront~1owned", "value": "false"}]
+            answer = ok(
+                client.patch(path, json=patch, headers={"content-type": "application/json-patch+json"})
+            )
+        assert answer == plane.request("GET", path)
+        assert (owner_uids(answer), answer["metadata"]["annotations"]) == ([], {"a": "b", **annotations})
+
+
+@pytest.mark.parametrize("annotations", [{}, {"kubefront/owned": "true"}])
+def test_a_crd_is_owned_only_if_it_asks(client, annotations):
+    group = f"{unique()}.example.com"
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    }
+    spec = {"group": group, "scope": "Cluster", "names": {"kind": "A", "plural": "as"}, "versions": [version]}
+    body = {"metadata": {"name": f"as.{group}", "annotations": annotations}, "spec": spec}
+    created = ok(client.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json=body))
+    assert (NAME_ANNOTATION in created["metadata"].get("annotations", {})) == bool(annotations)

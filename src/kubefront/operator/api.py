@@ -132,8 +132,10 @@ class Operator:
     ) -> AsyncIterator[Owner]:
         """The owners that `reconcile` would call a function for, for a program with its own controller.
 
-        The options are those of `reconcile`. Retries and the status are the program's job. Each owner's
-        kubeconfig lasts until the owner is gone, and the stream ends when the operator stops.
+        The options are those of `reconcile`. Retries, the status, and keeping its own work on one owner from
+        overlapping are the program's job.
+
+        Each owner's kubeconfig lasts until the owner is gone, and the stream ends when the operator stops.
         """
         stream = Stream()
         self.reconcile(

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextvars
 import inspect
 import threading
+from collections.abc import Callable
 
 from kubefront.operator.options import Function
 from kubefront.operator.owner import Owner
@@ -16,6 +17,12 @@ class Calls:
 
     def __init__(self) -> None:
         self._threads: dict[OwnerKey, concurrent.futures.Future[object]] = {}
+
+    def defer(self, key: OwnerKey, callback: Callable[[], None]) -> bool:
+        """If this owner's thread was abandoned, call back when it ends. Returns whether it was."""
+        if thread := self._threads.get(key):
+            thread.add_done_callback(lambda _: callback())
+        return thread is not None
 
     async def call(self, key: OwnerKey, function: Function, owner: Owner) -> None:
         if abandoned := self._threads.get(key):

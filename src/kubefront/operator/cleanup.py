@@ -9,6 +9,7 @@ from kubefront.client.cluster import Cluster
 from kubefront.client.informer import Listing
 from kubefront.kube.meta import Meta
 from kubefront.kube.names import is_dns_label
+from kubefront.kube.paths import encode_path
 from kubefront.kube.status import StatusError
 from kubefront.owners import OwnerKey
 from kubefront.owners.ownership import annotated_owner, opts_out
@@ -28,15 +29,24 @@ async def delete_annotated(cluster: Cluster, owner: OwnerKey, places: Iterable[s
         resource = await cluster.catalog.find(name)
         if resource is None or (namespace and not is_dns_label(namespace)):
             continue
-        for meta in await _dependents(cluster, owner, resource.path(namespace)):
+        for meta in await _dependents(cluster, owner, resource, namespace):
             await _delete(cluster, resource, meta)
             log.info("deleted %s %s of %s", resource.kind, f"{meta.namespace}/{meta.name}".lstrip("/"), owner)
 
 
-async def _dependents(cluster: Cluster, owner: OwnerKey, path: str) -> list[Meta]:
+async def check_listable(cluster: Cluster, resource: Resource, namespace: str) -> None:
+    """Raises StatusError if the cleanup could not look here, and so would hold the owner for ever."""
+    response = await cluster.send("GET", f"{encode_path(resource.path(namespace))}?limit=1", _METADATA_ONLY)
+    body = await response.read()
+    if response.status != 200:
+        error = StatusError.from_answer(response.status, body)
+        raise StatusError(error.code, f"the operator could not delete this object later: {error.message}")
+
+
+async def _dependents(cluster: Cluster, owner: OwnerKey, resource: Resource, namespace: str) -> list[Meta]:
     async def fetch(limit: int, token: str) -> bytes:
         query = urlencode({"limit": limit, "continue": token})
-        response = await cluster.send("GET", f"{path}?{query}", _METADATA_ONLY)
+        response = await cluster.send("GET", f"{resource.path(namespace)}?{query}", _METADATA_ONLY)
         body = await response.read()
         if response.status != 200:
             raise StatusError.from_answer(response.status, body)
@@ -45,7 +55,9 @@ async def _dependents(cluster: Cluster, owner: OwnerKey, path: str) -> list[Meta
     return [
         item.meta
         async for item in Listing(fetch, protobuf=False)
-        if annotated_owner(item.meta) == owner and not item.meta.deleting and not opts_out(item.meta)
+        if annotated_owner(item.meta) == owner
+        and not item.meta.deleting
+        and not opts_out(item.meta, resource)
     ]
 
 

@@ -13,9 +13,9 @@ from kubefront.kube.meta import OwnerReference
 from kubefront.kube.status import StatusError
 from kubefront.operator import records
 from kubefront.operator.calls import Calls
-from kubefront.operator.cleanup import delete_annotated
+from kubefront.operator.cleanup import check_listable, delete_annotated
 from kubefront.operator.dependents import Dependents
-from kubefront.operator.listener import Listener
+from kubefront.operator.listener import Listener, remove_file
 from kubefront.operator.options import Function, KindOptions
 from kubefront.operator.owner import Owner
 from kubefront.operator.records import Edit, Object, Records
@@ -117,6 +117,8 @@ class Controller:
         seen = self._seen(key)
         known = self._decode(seen) if seen and seen.uid == uid else await self._records.read(key, uid)
         wanted = {records.place_name(place.resource, place.namespace)}
+        if known is not None and not wanted <= records.places(known):
+            await check_listable(self._cluster, place.resource, place.namespace)
         if known is None or await self._hold(key, known, wanted) is None:
             raise StatusError(409, f"the owner {key} is gone, so nothing would delete this object")
 
@@ -167,10 +169,7 @@ class Controller:
 
     async def _cover(self, key: OwnerKey, places: set[str]) -> None:
         if (seen := self._seen(key)) and not seen.deleting:
-            owner = self._decode(seen)
-            # A watch of all namespaces does not say in which one, and any that is on record will do.
-            known = {place.rpartition("/")[2] for place in records.places(owner)}
-            await self._hold(key, owner, places - known)
+            await self._hold(key, self._decode(seen), places)
 
     async def _finalize(self, key: OwnerKey, uid: str) -> None:
         # A stale copy would have the finalizer function run twice.
@@ -212,7 +211,9 @@ class Controller:
             await self._report(key, owner, failure, f"{type(error).__name__}: {error}")
             raise
         finally:
-            await self._kubeconfigs.remove(kubeconfig)
+            # A client that finds no kubeconfig may fall back to another login, which names no owner.
+            if not self._calls.defer(key, partial(remove_file, kubeconfig)):
+                await self._kubeconfigs.remove(kubeconfig)
 
     async def _report(self, key: OwnerKey, owner: Object, reason: str, message: str) -> None:
         if "status" not in self._resource.subresources:

@@ -10,7 +10,7 @@ from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.operator.answers import is_write, send_write
 from kubefront.operator.echoes import DELETED, Echo, Echoes
 from kubefront.operator.options import KindOptions
-from kubefront.operator.watches import Change, Watch, Watches
+from kubefront.operator.watches import Change, Watches
 from kubefront.owners import OwnerId, OwnerKey, Placement, owner_of
 from kubefront.owners.ownership import NAME_ANNOTATION
 
@@ -37,7 +37,7 @@ class Dependents:
         self._cluster = cluster
         self._kinds: dict[str, Kind] = {}
         self._resources: dict[str, Resource] = {}
-        self._annotated: dict[OwnerKey, Counter[Watch]] = {}
+        self._annotated: dict[OwnerKey, Counter[tuple[Resource, str]]] = {}
         self.watches = Watches(cluster, cache, namespaces, self._resources, self._changed)
         self.echoes = Echoes(self._trigger)
 
@@ -48,7 +48,7 @@ class Dependents:
 
     def annotated(self, owner: OwnerKey) -> list[tuple[Resource, str]]:
         """The kinds and namespaces in which a watch sees dependents that this owner has by annotation."""
-        return [(watch.resource, watch.namespace) for watch in self._annotated.get(owner, ())]
+        return list(self._annotated.get(owner, ()))
 
     async def prepare(self, place: Placement) -> None:
         """What must be in place before a dependent is written."""
@@ -65,7 +65,9 @@ class Dependents:
             return await call_next(request)
         if is_write(request):
             response = await self._write(request, call_next, owner.key, kind.options)
-            await self._notice(request, response, owner, kind.options)
+            if await self._notice(request, response, owner, kind.options):
+                # The watch began after the write, and may have missed a change in between.
+                self._trigger(owner.key)
             return response
         if request.method != "GET" or not self._unwatched(request, owner, kind.options):
             return await call_next(request)
@@ -155,11 +157,12 @@ class Dependents:
             self.echoes.hear(owner, Echo(last.uid, DELETED), gone=new is None)
 
     def _count_annotated(self, change: Change) -> None:
+        place = change.watch.resource, change.namespace
         for seen, step in ((change.new, 1), (change.old, -1)):
             if seen and seen.annotated:
                 counts = self._annotated.setdefault(seen.annotated, Counter())
-                counts[change.watch] += step
-                if not counts[change.watch]:
-                    del counts[change.watch]
+                counts[place] += step
+                if not counts[place]:
+                    del counts[place]
                 if not counts:
                     del self._annotated[seen.annotated]

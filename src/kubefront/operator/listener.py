@@ -59,8 +59,12 @@ class Kubeconfigs:
         return path
 
     async def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            await asyncio.to_thread(os.unlink, path)
+        await asyncio.to_thread(remove_file, path)
+
+
+def remove_file(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 def _write_private(path: str, content: bytes) -> None:

@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-# These would steer Helm or Ansible past the kubeconfig, to create objects that have no owner.
-_OVERRIDES = ("HELM_KUBE", "K8S_AUTH_")
+# These could steer a client past the kubeconfig, to create objects that have no owner.
+_OVERRIDES = ("HELM_KUBE", "K8S_AUTH_", "KUBERNETES_SERVICE_")
+_LOOPBACK = "localhost,127.0.0.1,127.0.0.0/8,::1"
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,8 @@ def environment(kubeconfig: str) -> dict[str, str]:
     env["KUBECONFIG"] = env["K8S_AUTH_KUBECONFIG"] = kubeconfig
     # kubectl keeps a folder for each port that it has seen, and each run has a new port.
     env["KUBECACHEDIR"] = os.path.join(os.path.dirname(kubeconfig), "cache")
+    # Go's clients never send loopback through a proxy, but Python's does.
+    if (direct := env.get("NO_PROXY") or env.get("no_proxy") or "") != "*":
+        direct = f"{direct},{_LOOPBACK}".lstrip(",")
+    env["NO_PROXY"] = env["no_proxy"] = direct
     return env

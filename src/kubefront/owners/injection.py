@@ -11,6 +11,7 @@ nobody, so the stage looks first, and ties the write to what it saw:
 If the tie breaks, the stage looks again and repeats the write.
 """
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -29,6 +30,9 @@ from kubefront.owners.ownership import OwnerId, annotated_owner, opts_out
 _ATTEMPTS = 4
 # How the API server says that a UID or a version does not fit.
 _TIE_BROKEN = (404, 409, 422)
+_MERGE_PATCH = "application/merge-patch+json"
+# The annotations that opt out, also as a JSON patch spells them.
+_OPT_OUT_KEYS = re.compile(rb"kubefront(?:\\?/|~1)owned|resource-policy")
 _JSON = {"accept": "application/json"}
 
 
@@ -53,7 +57,31 @@ class Injection:
 
     async def __call__(self, request: Request, call_next: Handler) -> Response:
         owner = owner_of(request)
-        if owner is None or not await _sets_whole_metadata(request):
+        if owner is None:
+            return await call_next(request)
+        may_opt_out = await _may_opt_out(request)
+        response = await self._write(request, call_next, owner)
+        if may_opt_out and response.status == 200:
+            await response.read()
+            return await self._release(request, call_next, owner) or response
+        return response
+
+    async def _release(self, request: Request, call_next: Handler, owner: OwnerId) -> Response | None:
+        """Take the owner out of an object that has opted out since it was made. Returns the newer answer."""
+        resource = await self._resource(request.info)
+        headers = {"content-type": _MERGE_PATCH, "accept": request.headers.get("accept") or "*/*"}
+        for _ in range(_ATTEMPTS):
+            current = await _meta_in(await self._cluster.send("GET", request.raw_path, _JSON))
+            if current is None or not opts_out(current, resource) or not (patch := owner.removal(current)):
+                return None
+            response = await call_next(request.derive("PATCH", request.path, headers=headers, body=patch))
+            if response.status != 409:
+                break
+            await response.read()
+        return response
+
+    async def _write(self, request: Request, call_next: Handler, owner: OwnerId) -> Response:
+        if not await _sets_whole_metadata(request):
             return await call_next(request)
         resource = await self._resource(request.info)
         # Reviews and bindings can only be created: they are questions or commands, not objects.
@@ -64,7 +92,7 @@ class Injection:
         if request.method != "POST":
             return await self._replace(request, call_next, place)
         document = await load_document(await request.body(), request.headers.get("content-type"))
-        if not opts_out(document.meta()):
+        if not opts_out(document.meta(), resource):
             await self._inject(request, document, place)
             request.set_body(document.encode())
         return await call_next(request)
@@ -72,7 +100,7 @@ class Injection:
     async def _replace(self, request: Request, call_next: Handler, place: Placement) -> Response:
         body, content_type = await request.body(), request.headers.get("content-type")
         document = await load_document(body, content_type)
-        if opts_out(document.meta()):
+        if opts_out(document.meta(), place.resource):
             return await call_next(request)
         # The first look may be answered by the cache, which the tie makes safe.
         current = await _meta_in(await call_next(request.derive("GET", request.path, headers=_JSON)))
@@ -142,6 +170,13 @@ def _is_apply(request: Request) -> bool:
     return media_type(request.headers.get("content-type")).startswith(APPLY_PATCH.removesuffix("yaml"))
 
 
+async def _may_opt_out(request: Request) -> bool:
+    info = request.info
+    if info.verb not in ("update", "patch") or not info.name or info.subresource or "dryRun" in request.query:
+        return False
+    return _OPT_OUT_KEYS.search(await request.body()) is not None
+
+
 async def _sets_whole_metadata(request: Request) -> bool:
     """Whether the request may create an object, or drop an owner by leaving it out."""
     info = request.info
@@ -154,7 +189,7 @@ async def _sets_whole_metadata(request: Request) -> bool:
     if request.method == "PUT" or _is_apply(request):
         return True
     # A merge patch replaces a whole list. `kubectl apply` sends one for a custom resource.
-    if media_type(request.headers.get("content-type")) != "application/merge-patch+json":
+    if media_type(request.headers.get("content-type")) != _MERGE_PATCH:
         return False
     try:
         return bool(read_meta(await request.body(), protobuf=False).owners)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import msgspec
+
+from kubefront.client.catalog import Resource
 from kubefront.kube.meta import Meta, OwnerReference
 from kubefront.kube.status import StatusError
 
@@ -45,6 +48,17 @@ class OwnerId(NamedTuple):
     def reference_in(self, meta: Meta) -> OwnerReference | None:
         return next((found for found in meta.owners if found.uid == self.reference.uid), None)
 
+    def removal(self, meta: Meta) -> bytes | None:
+        """The merge patch that takes this owner out of that version of an object, if it has the owner."""
+        metadata: dict[str, object] = {}
+        if reference := self.reference_in(meta):
+            metadata["ownerReferences"] = [other for other in meta.owners if other != reference] or None
+        if annotated_owner(meta) == self.key:
+            metadata["annotations"] = dict.fromkeys(self.annotations)
+        if not metadata:
+            return None
+        return msgspec.json.encode({"metadata": {**metadata, "resourceVersion": meta.resource_version}})
+
 
 def type_name(api_version: str, kind: str) -> str:
     """`Kind.group`, or `Kind` alone in the core group."""
@@ -60,10 +74,13 @@ def annotated_owner(meta: Meta) -> OwnerKey | None:
     return OwnerKey(owner_type, namespace, name)
 
 
-def opts_out(meta: Meta) -> bool:
+def opts_out(meta: Meta, resource: Resource) -> bool:
     """Whether the object asks to outlive its owner. A misspelt wish is refused, since it would cost data."""
     owned = meta.annotations.get(OPT_OUT_ANNOTATION)
     if owned is None:
+        # Deleting a CRD deletes every object of its kind, whoever owns them.
+        if (resource.group, resource.name) == ("apiextensions.k8s.io", "customresourcedefinitions"):
+            return True
         return meta.annotations.get(HELM_POLICY_ANNOTATION, "").strip().lower() == "keep"
     if owned not in ("true", "false"):
         raise StatusError(400, f'the annotation {OPT_OUT_ANNOTATION} must be "true" or "false"')
