@@ -11,6 +11,7 @@ Body = bytes | AsyncIterable[bytes]
 
 # An HTTP/1.1 connection stops reading once this much of a body waits to be taken.
 HIGH_WATER = 512 << 10
+_WORTH_JOINING = 32 << 10  # larger pieces are passed on as they came, which saves a copy
 
 
 class Source(Protocol):
@@ -59,7 +60,10 @@ class Inflow:
         """All that has arrived and is not yet read."""
         data = b"".join(self._chunks)
         self._chunks.clear()
-        self.buffered = 0
+        return self._taken(data)
+
+    def _taken(self, data: bytes) -> bytes:
+        self.buffered -= len(data)
         if self._source is not None:
             self._source.consumed(len(data))
         return data
@@ -93,6 +97,8 @@ class Inflow:
             finally:
                 self._waiter = None
                 self.waiting_since = 0.0
+        if len(self._chunks) > 1 and len(self._chunks[0]) > _WORTH_JOINING:
+            return self._taken(self._chunks.pop(0))
         return self.take()
 
 

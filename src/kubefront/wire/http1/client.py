@@ -191,7 +191,7 @@ class Http1Client(Http1Protocol):
         del self.parser
 
     def consumed(self, count: int) -> None:
-        self.keep_reading()
+        self.inflow_consumed()
 
     def abandon(self) -> None:
         self._leave()

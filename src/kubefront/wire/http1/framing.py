@@ -72,6 +72,10 @@ class Http1Protocol(Outbox):
         if inflow.buffered > HIGH_WATER:
             self.stop_reading()
 
+    def inflow_consumed(self) -> None:
+        if not self._reading and (self.inflow is None or self.inflow.buffered <= HIGH_WATER):
+            self.keep_reading()
+
     def stop_reading(self) -> None:
         if self._reading and not self.transport.is_closing():
             self._reading = False

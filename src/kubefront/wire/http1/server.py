@@ -221,7 +221,7 @@ class _Exchange(Exchange):
             self.wants_continue = False
             if not self.status and not self.old_client:
                 self.connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
-        self.connection.keep_reading()
+        self.connection.inflow_consumed()
 
     def abandon(self) -> None:
         self.keep_alive = False
