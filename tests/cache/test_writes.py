@@ -255,3 +255,32 @@ def test_a_delete_collection_that_fails_halfway(lag, monkeypatch, run_gateway, u
     assert client.delete(path).status_code == 422
     monkeypatch.setattr(stage, "WRITE_SECONDS", 0.1)
     assert names(client.get(path)) == ["z"]
+
+
+def test_a_delete_collection_that_cannot_have_begun_holds_back_no_read(run_gateway, plane, namespace):
+    gateway = run_gateway({"cache": YOUR_WRITES})
+    client, everywhere = gateway.client(), path_of("configmaps")
+    hit(client, everywhere, {})
+    plane.namespace()  # The cluster's version moves past that of the ConfigMaps.
+    assert gateway.client("stranger").delete(path_of("configmaps", namespace)).status_code == 403
+    assert is_hit(client.get(everywhere))
+    client.delete(path_of("configmaps", "no%3Fname"))
+    assert is_hit(client.get(everywhere))
+
+
+@pytest.mark.parametrize("rest", ["?labelSelector=(", "/%FF"])
+def test_a_malformed_write_does_not_make_the_cache_list_again(
+    monkeypatch, run_gateway, upstream, admin, namespace, rest
+):
+    monkeypatch.setattr(views, "STUCK_SECONDS", 600)
+    client = run_gateway({"servers": [upstream.url], "cache": YOUR_WRITES}).client()
+    path = path_of("configmaps", namespace)
+    hit(client, path, {})
+    upstream.on("^DELETE ", lambda call: call.fail(500))
+    assert client.delete(path + rest).status_code == 500
+
+    def is_hit_after_an_event():
+        ok(admin.post(path, json={"metadata": {"generateName": "a-"}}))
+        return is_hit(client.get(path))
+
+    eventually(is_hit_after_an_event, timeout=15)

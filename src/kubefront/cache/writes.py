@@ -19,6 +19,7 @@ from kubefront.kube import protobuf as pb
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.info import RequestInfo
 from kubefront.kube.meta import read_meta
+from kubefront.kube.names import is_dns_label
 from kubefront.kube.selectors import FieldSelector, Requirement
 from kubefront.kube.status import StatusError
 from kubefront.kube.watch import read_page
@@ -30,6 +31,8 @@ WRITE_VERBS = frozenset({"create", "update", "patch", "delete", "deletecollectio
 ASK_AFTER_SECONDS = 0.02
 MAX_ITEMS = 500
 MAX_PARSED_BYTES = 8 << 20
+# How the authorizer refuses, in JSON and protobuf alike. Admission, which may refuse halfway, does not.
+_UNAUTHORIZED = b" cannot deletecollection resource "
 
 # Resources whose writes change another resource.
 _CHANGES = {
@@ -84,7 +87,7 @@ class Writes:
             # Asked again, since a view may have begun to list in the meantime.
             if 200 <= response.status < 300 and self._touched(info):
                 self._raise(info, _barrier_from(info, response, await response.read()))
-            elif _may_have_happened(info, response.status):
+            elif await _may_have_happened(info, response):
                 self._raise(info, _unknown(info))
         except NotSent:
             raise
@@ -103,7 +106,8 @@ class Writes:
         for view in views:
             view.hold(barrier)
         if views and (barrier.version is None or barrier.uids):
-            question = _Question(barrier, tuple(views), info.label_selector)
+            # Only an answer that names objects proves that the server can read the selector.
+            question = _Question(barrier, tuple(views), info.label_selector if barrier.uids else "")
             self._questions.add_after(question, ASK_AFTER_SECONDS)
 
     async def _ask(self, question: _Question) -> None:
@@ -140,17 +144,24 @@ def _changes_nothing(request: Request) -> bool:
     info = request.info
     # A DELETE with a body ignores the dryRun in its query.
     dry_run = request.method != "DELETE" and "dryRun" in request.query
-    return dry_run or info.long_running or info.subresource == "token" or request.explaining
+    nowhere = bool(info.namespace) and not is_dns_label(info.namespace)
+    return dry_run or nowhere or info.long_running or info.subresource == "token" or request.explaining
 
 
-def _may_have_happened(info: RequestInfo, status: int) -> bool:
+async def _may_have_happened(info: RequestInfo, response: Response) -> bool:
+    if response.status >= 500:
+        return True
     # A delete-collection stops at the first object that it cannot delete, and keeps what it has done.
-    return status >= 500 or (info.verb == "deletecollection" and status not in (401, 429))
+    if info.verb != "deletecollection" or response.status in (401, 429):
+        return False
+    # A caller with no right at all must not be able to hold back the reads of others.
+    return response.status != 403 or _UNAUTHORIZED not in await response.read()
 
 
 def _unknown(info: RequestInfo) -> Barrier:
     # A Namespace counts as its own namespace in a request, but not in a store.
-    return Barrier("" if (info.group, info.resource) == ("", "namespaces") else info.namespace, info.name)
+    namespace = "" if (info.group, info.resource) == ("", "namespaces") else info.namespace
+    return Barrier(namespace, info.name if info.name.isprintable() else "")  # It goes into a question.
 
 
 def _barrier_from(info: RequestInfo, response: Response, body: bytes) -> Barrier:
