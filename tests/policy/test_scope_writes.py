@@ -244,3 +244,13 @@ async def test_explain_names_the_scope_and_writes_nothing(scoped, space):
     config, user = Config.load(scoped.config_file), User("ann", groups=["confined"])
     assert "confined to tenant=a" in dict(await explain(config, "DELETE", path, user))["scopes"]
     assert space.read(path)
+
+
+@pytest.mark.parametrize("identity", ["impersonate", "self"])
+def test_a_name_that_is_not_utf8_is_not_found(run_gateway, space, identity):
+    scope = {"resources": ["configmaps", "pods"], "labelSelector": "tenant=a"}
+    cluster = {"scopes": [scope], "identity": identity, "allow": [{"users": ["admin"]}]}
+    client = run_gateway(cluster, credential="admin").client()
+    assert client.delete(f"{space.path('configmaps')}/%FF").status_code == 404
+    binding = rb'{"metadata": {"name": "\ud800"}, "target": {"name": "n"}}'
+    assert client.post(f"/api/v1/namespaces/{space.name}/bindings", content=binding).status_code == 404

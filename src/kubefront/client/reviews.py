@@ -54,19 +54,24 @@ class Attributes(NamedTuple):
     def spec(self) -> dict[str, Any]:
         """These attributes as part of an access review's `spec`."""
         if self.path:
-            return {"nonResourceAttributes": {"verb": self.verb, "path": self.path}}
+            return {"nonResourceAttributes": {"verb": self.verb, "path": _valid(self.path)}}
         fields: dict[str, Any] = {
             "verb": self.verb,
-            "group": self.group,
-            "version": self.version,
-            "resource": self.resource,
-            "subresource": self.subresource,
-            "namespace": self.namespace,
-            "name": self.name,
+            "group": _valid(self.group),
+            "version": _valid(self.version),
+            "resource": _valid(self.resource),
+            "subresource": _valid(self.subresource),
+            "namespace": _valid(self.namespace),
+            "name": _valid(self.name),
             "labelSelector": self.label_selector and {"rawSelector": self.label_selector},
             "fieldSelector": self.field_selector and {"rawSelector": self.field_selector},
         }
         return {"resourceAttributes": {key: value for key, value in fields.items() if value}}
+
+
+def _valid(text: str) -> str:
+    """Part of a path, with each byte that is not UTF-8 replaced as in the API server's own reviews."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 class Decision(NamedTuple):

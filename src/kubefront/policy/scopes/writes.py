@@ -14,6 +14,7 @@ import msgspec
 from kubefront.kube import document
 from kubefront.kube.exchange import Response
 from kubefront.kube.meta import Meta
+from kubefront.kube.names import is_dns_subdomain
 from kubefront.kube.status import not_found
 from kubefront.policy.scopes import pins
 from kubefront.policy.scopes.guard import JSON, MAX_OBJECT_BYTES, Guard, metadata
@@ -82,7 +83,7 @@ async def bind(guard: Guard) -> Response:
     binding = (await document.load_document(await guard.request.body(), _media(guard))).meta()
     if not guard.info.name:
         guard.info = msgspec.structs.replace(guard.info, name=binding.name)
-        if not binding.name or "/" in binding.name:
+        if not is_dns_subdomain(binding.name):
             raise not_found(guard.info)
     # Newer API servers copy a Binding's labels to the pod.
     return await _with_precondition(guard, document.RESOURCE_VERSION, binding.labels)
