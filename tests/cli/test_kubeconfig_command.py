@@ -77,3 +77,11 @@ def test_a_bad_option_is_one_line(gateway):
         result = command(gateway.config_file, *options)
         assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
         assert options[-2] in result.stderr
+
+
+def test_kubectl_reads_every_cluster_name_as_text(plane, run_gateway, tmp_path):
+    """Go's YAML takes these for a boolean and a number, and PyYAML does not."""
+    gateway = run_gateway(clusters=[{"name": name, "kubeconfig": "main.kubeconfig"} for name in ("n", "1e3")])
+    (tmp_path / "config").write_text(command(gateway.config_file, "--server", gateway.url).stdout)
+    listed = plane.kubectl("config", "get-contexts", "-o", "name", kubeconfig=tmp_path / "config")
+    assert sorted(listed.stdout.split()) == ["1e3", "n"]

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import yaml
 from cryptography import x509
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,6 +16,7 @@ from kubefront.client.jwt import load_authentication
 from kubefront.client.jwt.spec import JwtAuthenticator
 from kubefront.config import AuthenticationConfig, Config, ConfigError
 from kubefront.config.values import HttpsUrl
+from kubefront.kube import goyaml
 
 # The standard OpenID Connect scopes, and the claims that an issuer gives only when asked for them.
 _SCOPES = {"email": r"\bemail(_verified)?\b", "profile": r"\b(preferred_username|nickname|name)\b"}
@@ -41,7 +41,7 @@ def print_kubeconfig(
 
     document = _document(server, authorities, issuers, scopes)
     document["current-context"] = loaded.default.name if loaded.default else next(iter(issuers))
-    print(yaml.safe_dump(document, sort_keys=False, width=sys.maxsize), end="")
+    print(goyaml.dump(document), end="")
     if not authorities:
         _hint("no CA is included; if users' systems do not trust the gateway's, add --certificate-authority")
     if without := [name for name, found in issuers.items() if found is None]:

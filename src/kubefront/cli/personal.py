@@ -15,8 +15,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import yaml
-
 from kubefront.authn.bearer import header_token, remove_tokens
 from kubefront.cli.outfile import SERVE_USER, refuse_to_overwrite, write_private
 from kubefront.client.credentials import Credentials, KubeconfigCredentials
@@ -24,6 +22,7 @@ from kubefront.client.kubeconfig import Kubeconfig
 from kubefront.config import AdminConfig, ClusterConfig, Config, ConfigError, ListenConfig, Match
 from kubefront.config.cluster import CLUSTER_NAME
 from kubefront.gateway import Embedding, embed, serve
+from kubefront.kube import goyaml
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.user import AUTHENTICATED, User
 from kubefront.wire.pki import self_signed
@@ -134,5 +133,4 @@ def _kubeconfig_text(url: str, ca: bytes, token: str, logins: dict[str, Credenti
         "contexts": contexts,
         "users": [{"name": SERVE_USER, "user": {"token": token}}],
     }
-    # Quoted throughout, since kubectl reads more bare words as booleans or numbers than PyYAML does.
-    return yaml.safe_dump(document, sort_keys=False, default_style='"', width=sys.maxsize)
+    return goyaml.dump(document)

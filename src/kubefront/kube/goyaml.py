@@ -1,4 +1,4 @@
-"""YAML as the API server reads it.
+"""YAML as the API server and kubectl read it.
 
 PyYAML's own types differ from those of Go's parser: there `y` is true, `1e3` and `0o17` are numbers, and
 `1:30` and dates are strings. So PyYAML only parses here, and the values are made by Go's rules.
@@ -6,6 +6,7 @@ PyYAML's own types differ from those of Go's parser: there `y` is true, `1e3` an
 
 import base64
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ _WORDS: dict[str, bool | None] = {
 }
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]*)|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_NUMBER_START = re.compile(r"[-+]?[._0-9]")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _TAGGED_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 
@@ -40,6 +42,20 @@ def load(raw: bytes) -> Any:
         mark = getattr(error, "problem_mark", None)
         raise ValueError("the YAML is malformed" + (f" at line {mark.line + 1}" if mark else "")) from None
     return None
+
+
+def dump(value: object) -> str:
+    """YAML that Go and PyYAML both read as `value`, with keys in their order and no folded line."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, width=sys.maxsize)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.Node:
+        ambiguous = text in _WORDS or _NUMBER_START.match(text)
+        return self.represent_scalar(f"{_TAG}str", text, '"' if ambiguous else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 class _Builder:
