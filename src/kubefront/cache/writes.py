@@ -8,8 +8,6 @@ import contextlib
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-import msgspec
-
 from kubefront.cache.barriers import Barrier
 from kubefront.cache.view import View
 from kubefront.cache.views import Views
@@ -18,7 +16,7 @@ from kubefront.client.workqueue import WorkQueue
 from kubefront.kube import protobuf as pb
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.info import RequestInfo
-from kubefront.kube.meta import read_meta
+from kubefront.kube.meta import STATUS, deleted_uid, read_meta, read_type
 from kubefront.kube.names import is_dns_label
 from kubefront.kube.selectors import FieldSelector, Requirement
 from kubefront.kube.status import StatusError
@@ -41,19 +39,6 @@ _CHANGES = {
     ("events.k8s.io", "events"): [("", "events"), ("events.k8s.io", "events")],
 }
 _AS_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-
-
-class _Details(msgspec.Struct):
-    uid: str = ""
-
-
-class _Typed(msgspec.Struct, rename="camel"):
-    api_version: str = ""
-    kind: str = ""
-
-
-class _Status(msgspec.Struct):
-    details: _Details = msgspec.field(default_factory=_Details)
 
 
 class _Question(NamedTuple):
@@ -171,11 +156,11 @@ def _barrier_from(info: RequestInfo, response: Response, body: bytes) -> Barrier
         return barrier
     protobuf = body.startswith(pb.MAGIC)
     with contextlib.suppress(ValueError):
-        typed = pb.unwrap(body) if protobuf else msgspec.json.decode(body, type=_Typed)
-        if (typed.api_version, typed.kind) == ("v1", "Status"):
-            if info.verb == "delete" and (uid := _deleted_uid(body, protobuf)):
+        api_version, kind = read_type(body, protobuf)
+        if (api_version, kind) == STATUS:
+            if info.verb == "delete" and (uid := deleted_uid(body, protobuf)):
                 barrier.version, barrier.uids = 0, {uid}
-        elif typed.kind == "Table":
+        elif kind == "Table":
             pass  # It does not show whether the object is being deleted.
         elif info.verb == "deletecollection":
             items = read_page(body, protobuf).items
@@ -190,9 +175,3 @@ def _barrier_from(info: RequestInfo, response: Response, body: bytes) -> Barrier
             if meta.deleting or info.verb == "delete":
                 barrier.uids = {meta.uid}
     return barrier
-
-
-def _deleted_uid(status: bytes, protobuf: bool) -> str:
-    if protobuf:
-        return pb.text(pb.message(pb.unwrap(status).raw, 5), 6)
-    return msgspec.json.decode(status, type=_Status).details.uid

@@ -11,6 +11,8 @@ import msgspec
 
 from kubefront.kube import protobuf as pb
 
+STATUS = ("v1", "Status")  # as `read_type` gives it
+
 
 class OwnerReference(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     api_version: str = ""
@@ -50,6 +52,19 @@ class _LooseObject(msgspec.Struct):
     metadata: dict[str, Any] | None = None
 
 
+class _Typed(msgspec.Struct, rename="camel"):
+    api_version: str = ""
+    kind: str = ""
+
+
+class _Details(msgspec.Struct):
+    uid: str = ""
+
+
+class _Status(msgspec.Struct):
+    details: _Details = msgspec.field(default_factory=_Details)
+
+
 _decode = msgspec.json.Decoder(_Object).decode
 
 # Field numbers of ObjectMeta.
@@ -70,6 +85,19 @@ def read_meta(raw: bytes, protobuf: bool) -> Meta:
         return _decode(raw).metadata
     except msgspec.ValidationError:
         return meta_from_json(msgspec.json.decode(raw, type=_LooseObject).metadata)
+
+
+def read_type(raw: bytes, protobuf: bool) -> tuple[str, str]:
+    """The apiVersion and kind of a whole answer. Raises ValueError if it is malformed."""
+    typed = pb.unwrap(raw) if protobuf else msgspec.json.decode(raw, type=_Typed)
+    return typed.api_version, typed.kind
+
+
+def deleted_uid(status: bytes, protobuf: bool) -> str:
+    """The UID in the Status that answers a delete, or "". Raises ValueError if it is malformed."""
+    if protobuf:
+        return pb.text(pb.message(pb.unwrap(status).raw, 5), 6)
+    return msgspec.json.decode(status, type=_Status).details.uid
 
 
 def meta_from_json(metadata: object) -> Meta:

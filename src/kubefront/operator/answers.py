@@ -1,13 +1,9 @@
 """What the answer to a write says about the objects that it touched."""
 
-from typing import Any
-
-import msgspec
-
 from kubefront.kube import protobuf
 from kubefront.kube.document import load_document, media_type
 from kubefront.kube.exchange import Handler, Request, Response
-from kubefront.kube.meta import Meta, read_meta
+from kubefront.kube.meta import STATUS, Meta, deleted_uid, read_meta, read_type
 from kubefront.kube.status import StatusError
 from kubefront.kube.watch import read_page
 
@@ -37,22 +33,8 @@ async def send_write(request: Request, call_next: Handler) -> tuple[Response, li
             body = (await load_document(body, media)).encode()
         if verb == "deletecollection":
             return response, [read_meta(bytes(item), binary) for item in read_page(body, binary).items]
-        if verb == "delete" and (uid := _uid_in_status(body, binary)):
-            return response, [Meta(uid=uid)]
+        if verb == "delete" and read_type(body, binary) == STATUS:
+            return response, [Meta(uid=deleted_uid(body, binary))]
         return response, [read_meta(body, binary)]
     except (ValueError, StatusError):
         return response, []
-
-
-class _Answer(msgspec.Struct):
-    kind: str = ""
-    details: Any = None
-
-
-def _uid_in_status(body: bytes, binary: bool) -> str:
-    if binary:
-        envelope = protobuf.unwrap(body)
-        return protobuf.text(protobuf.message(envelope.raw, 5), 6) if envelope.kind == "Status" else ""
-    answer = msgspec.json.decode(body, type=_Answer)
-    is_status = answer.kind == "Status" and isinstance(answer.details, dict)
-    return str(answer.details.get("uid", "")) if is_status else ""

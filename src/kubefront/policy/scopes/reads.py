@@ -5,14 +5,9 @@ import msgspec
 from kubefront.kube import protobuf
 from kubefront.kube.document import media_type
 from kubefront.kube.exchange import Response
-from kubefront.kube.meta import Meta
+from kubefront.kube.meta import Meta, read_type
 from kubefront.kube.status import not_found
 from kubefront.policy.scopes.guard import JSON, MAX_OBJECT_BYTES, Guard, metadata
-
-
-class _Type(msgspec.Struct, rename="camel"):
-    api_version: str = ""
-    kind: str = ""
 
 
 class _Row(msgspec.Struct):
@@ -71,8 +66,8 @@ def _metadata_in(body: bytes, content_type: str | None) -> Meta | None:
     if media != JSON:
         return None
     try:
-        found = msgspec.json.decode(body, type=_Type)
-        if found.kind == "Table" and found.api_version.startswith("meta.k8s.io/"):
+        api_version, kind = read_type(body, protobuf=False)
+        if kind == "Table" and api_version.startswith("meta.k8s.io/"):
             body = bytes(msgspec.json.decode(body, type=_Table).rows[0].object)
     except (ValueError, RecursionError):
         return None
