@@ -6,7 +6,6 @@ the server is asked what became of the objects, unless the informer gets there f
 
 import contextlib
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from kubefront.cache.barriers import Barrier
 from kubefront.cache.view import View
@@ -19,7 +18,6 @@ from kubefront.kube.info import RequestInfo
 from kubefront.kube.meta import STATUS, deleted_uid, read_meta, read_type
 from kubefront.kube.names import is_dns_label
 from kubefront.kube.selectors import FieldSelector, Requirement
-from kubefront.kube.status import StatusError
 from kubefront.kube.watch import read_page
 from kubefront.wire.errors import NotSent
 
@@ -38,7 +36,6 @@ _CHANGES = {
     ("", "events"): [("", "events"), ("events.k8s.io", "events")],
     ("events.k8s.io", "events"): [("", "events"), ("events.k8s.io", "events")],
 }
-_AS_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 class _Question(NamedTuple):
@@ -104,11 +101,7 @@ class Writes:
         if barrier.name:
             by_name = Requirement("metadata.name", "in", frozenset({barrier.name}))
             query["fieldSelector"] = str(FieldSelector((by_name,)))
-        target = f"{views[0].resource.path(barrier.namespace)}?{urlencode(query)}"
-        response = await self._cluster.send("GET", target, {"accept": _AS_METADATA})
-        body = await response.read()
-        if response.status != 200:
-            raise StatusError.from_answer(response.status, body)
+        body = await self._cluster.list_metadata(views[0].resource.path(barrier.namespace), query)
         page = read_page(body, protobuf=False)
         survivors = [read_meta(bytes(item), protobuf=False) for item in page.items]
         barrier.revision = int(page.version)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlencode
 
 import msgspec
 
@@ -15,6 +15,7 @@ from kubefront.client.servers import Health, Server, ServerPool
 from kubefront.client.survey import MAX_DOCUMENT, TIMEOUT, Fetched, Get, read_health
 from kubefront.kube.exchange import Response
 from kubefront.kube.info import request_info
+from kubefront.kube.paths import encode_path
 from kubefront.kube.query import Query
 from kubefront.kube.status import StatusError
 from kubefront.runtime.metrics import Metrics
@@ -23,6 +24,7 @@ from kubefront.wire.errors import UpstreamError
 from kubefront.wire.headers import Headers
 
 PROBE_TIMEOUT = 3.0
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 class Cluster:
@@ -89,6 +91,13 @@ class Cluster:
             return msgspec.json.decode(answer) if answer else None
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise StatusError(502, f"cluster {self.name} did not answer with JSON") from None
+
+    async def list_metadata(self, path: str, query: Mapping[str, str | int]) -> bytes:
+        """One page of a list in JSON, trimmed to metadata if the server can. A refusal is a `StatusError`."""
+        response = await self.send(
+            "GET", f"{encode_path(path)}?{urlencode(query)}", {"accept": _METADATA_LIST}
+        )
+        return Fetched(response.status, await response.read()).require()
 
     def reach(self, server: Server, timeout: float = TIMEOUT) -> Get:
         """A function that reads documents from this one server."""

@@ -2,23 +2,18 @@
 
 import logging
 from collections.abc import Iterable
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from kubefront.client.catalog import Resource
 from kubefront.client.cluster import Cluster
 from kubefront.client.informer import Listing
 from kubefront.kube.meta import Meta
 from kubefront.kube.names import is_dns_label
-from kubefront.kube.paths import encode_path
 from kubefront.kube.status import StatusError
 from kubefront.owners import OwnerKey
 from kubefront.owners.ownership import annotated_owner, opts_out
 
 log = logging.getLogger(__name__)
-
-_METADATA_ONLY = {
-    "accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-}
 
 
 async def delete_annotated(cluster: Cluster, owner: OwnerKey, places: Iterable[str]) -> None:
@@ -36,21 +31,15 @@ async def delete_annotated(cluster: Cluster, owner: OwnerKey, places: Iterable[s
 
 async def check_listable(cluster: Cluster, resource: Resource, namespace: str) -> None:
     """Raises StatusError if the cleanup could not look here, and so would hold the owner for ever."""
-    response = await cluster.send("GET", f"{encode_path(resource.path(namespace))}?limit=1", _METADATA_ONLY)
-    body = await response.read()
-    if response.status != 200:
-        error = StatusError.from_answer(response.status, body)
-        raise StatusError(error.code, f"the operator could not delete this object later: {error.message}")
+    try:
+        await cluster.list_metadata(resource.path(namespace), {"limit": 1})
+    except StatusError as error:
+        raise StatusError(error.code, f"the operator could not delete this object later: {error}") from None
 
 
 async def _dependents(cluster: Cluster, owner: OwnerKey, resource: Resource, namespace: str) -> list[Meta]:
     async def fetch(limit: int, token: str) -> bytes:
-        query = urlencode({"limit": limit, "continue": token})
-        response = await cluster.send("GET", f"{resource.path(namespace)}?{query}", _METADATA_ONLY)
-        body = await response.read()
-        if response.status != 200:
-            raise StatusError.from_answer(response.status, body)
-        return body
+        return await cluster.list_metadata(resource.path(namespace), {"limit": limit, "continue": token})
 
     return [
         item.meta
