@@ -38,12 +38,7 @@ class View:
         return next((entry for entry in versions or () if entry.version == version), None)
 
     def stale(self) -> list[str]:
-        return [
-            discovery.group_version(name, entry.version)
-            for name, group in self.groups.items()
-            for entry in group.versions or ()
-            if entry.freshness == STALE
-        ]
+        return discovery.stale_versions(self.groups.values())
 
     def document(self, path: str, form: str) -> Document | None:
         """None where one server's own answer is as good."""

@@ -142,6 +142,15 @@ def version_path(group: str, version: str) -> str:
     return f"/apis/{group}/{version}" if group else f"/api/{version}"
 
 
+def stale_versions(groups: Iterable[APIGroup]) -> list[str]:
+    return [
+        group_version(group.name, entry.version)
+        for group in groups
+        for entry in group.versions or ()
+        if entry.freshness == STALE
+    ]
+
+
 def version_order(version: str) -> tuple[int, int, int, str]:
     """A sort key that gives v2, v1, v1beta2, v1beta1, v1alpha1, and then other names alphabetically."""
     match = _API_VERSION.fullmatch(version)

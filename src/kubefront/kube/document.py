@@ -6,9 +6,9 @@ its Content-Type and the server reads exactly the values that were judged here.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -18,10 +18,13 @@ from kubefront.kube.jsonedit import JsonObject, dumps, is_json
 from kubefront.kube.meta import Meta, OwnerReference
 from kubefront.kube.status import StatusError
 
+T = TypeVar("T")
+
 APPLY_PATCH = "application/apply-patch+yaml"
-_JSON = ("", "application/json", "application/merge-patch+json", "application/strategic-merge-patch+json")
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+_JSON = ("", "application/json", MERGE_PATCH, STRATEGIC_PATCH)
 _YAML = ("application/yaml", APPLY_PATCH)
-# Larger bodies are parsed in a thread.
 _INLINE_BYTES = 32 << 10
 
 
@@ -90,9 +93,14 @@ def parse_document(raw: bytes, content_type: str | None) -> Document:
 
 async def load_document(raw: bytes, content_type: str | None) -> Document:
     """`parse_document`, without holding up the event loop for a large body."""
+    return await off_loop(parse_document, raw, media_type(content_type))
+
+
+async def off_loop(function: Callable[[bytes, str], T], raw: bytes, media: str) -> T:
+    """Call a function that parses a body, in a thread if the body is large."""
     if len(raw) <= _INLINE_BYTES:
-        return parse_document(raw, content_type)
-    return await asyncio.to_thread(parse_document, raw, content_type)
+        return function(raw, media)
+    return await asyncio.to_thread(function, raw, media)
 
 
 @contextmanager

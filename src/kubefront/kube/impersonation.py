@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from kubefront.kube.names import is_dns_label, is_dns_subdomain
-
-_AUTHENTICATED = "system:authenticated"
-_UNAUTHENTICATED = "system:unauthenticated"
+from kubefront.kube.user import ANONYMOUS, AUTHENTICATED, UNAUTHENTICATED
 
 
 def service_account(username: str) -> tuple[str, str] | None:
@@ -21,8 +19,8 @@ def with_implied_groups(username: str, asked: Sequence[str]) -> tuple[str, ...]:
     groups = tuple(asked)
     if not groups and (account := service_account(username)):
         groups = ("system:serviceaccounts", f"system:serviceaccounts:{account[0]}")
-    implied = _UNAUTHENTICATED if username == "system:anonymous" else _AUTHENTICATED
-    return groups if implied in groups or _UNAUTHENTICATED in groups else (*groups, implied)
+    implied = UNAUTHENTICATED if username == ANONYMOUS.name else AUTHENTICATED
+    return groups if implied in groups or UNAUTHENTICATED in groups else (*groups, implied)
 
 
 def without_implied_groups(username: str, groups: tuple[str, ...]) -> tuple[str, ...]:

@@ -113,6 +113,13 @@ def not_found(info: "RequestInfo") -> StatusError:
     return StatusError(404, f"{_subject(info)} not found", details=_details(info))
 
 
+def conflict(info: "RequestInfo", why: str) -> StatusError:
+    """The API server's 409 for a write whose precondition does not hold."""
+    return StatusError(
+        409, f"Operation cannot be fulfilled on {_subject(info)}: {why}", details=_details(info)
+    )
+
+
 def _subject(info: "RequestInfo") -> str:
     resource = f"{info.resource}.{info.group}" if info.group else info.resource
     return f"{resource} {quoted(info.name)}" if info.name else resource

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from kubefront.client.catalog import Resource
 from kubefront.client.cluster import Cluster
+from kubefront.kube.document import MERGE_PATCH
 from kubefront.kube.status import StatusError, readable
 from kubefront.operator.echoes import Echo, Echoes
 from kubefront.owners import OwnerKey
@@ -62,9 +63,7 @@ class Records:
     async def _patch(self, key: OwnerKey, patch: Object, subresource: str) -> Object:
         target = f"{self._path(key)}{'/' if subresource else ''}{subresource}"
         with self._echoes.writing(key):
-            result: Object = await self._cluster.json(
-                "PATCH", target, patch, content_type="application/merge-patch+json"
-            )
+            result: Object = await self._cluster.json("PATCH", target, patch, content_type=MERGE_PATCH)
             self._echoes.expect(key, Echo(result["metadata"]["uid"], result["metadata"]["resourceVersion"]))
         return result
 

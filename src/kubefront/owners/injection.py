@@ -18,7 +18,15 @@ from typing import NamedTuple
 from kubefront.client.catalog import Resource
 from kubefront.client.cluster import Cluster
 from kubefront.kube.discovery import version_path
-from kubefront.kube.document import APPLY_PATCH, RESOURCE_VERSION, UID, Document, load_document, media_type
+from kubefront.kube.document import (
+    APPLY_PATCH,
+    MERGE_PATCH,
+    RESOURCE_VERSION,
+    UID,
+    Document,
+    load_document,
+    media_type,
+)
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.info import RequestInfo
 from kubefront.kube.meta import Meta, read_meta
@@ -30,7 +38,6 @@ from kubefront.owners.ownership import OwnerId, annotated_owner, opts_out
 _ATTEMPTS = 4
 # How the API server says that a UID or a version does not fit.
 _TIE_BROKEN = (404, 409, 422)
-_MERGE_PATCH = "application/merge-patch+json"
 # The annotations that opt out, also as a JSON patch spells them.
 _OPT_OUT_KEYS = re.compile(rb"kubefront(?:\\?/|~1)owned|resource-policy")
 _JSON = {"accept": "application/json"}
@@ -69,7 +76,7 @@ class Injection:
     async def _release(self, request: Request, call_next: Handler, owner: OwnerId) -> Response | None:
         """Take the owner out of an object that has opted out since it was made. Returns the newer answer."""
         resource = await self._resource(request.info)
-        headers = {"content-type": _MERGE_PATCH, "accept": request.headers.get("accept") or "*/*"}
+        headers = {"content-type": MERGE_PATCH, "accept": request.headers.get("accept") or "*/*"}
         for _ in range(_ATTEMPTS):
             current = await _meta_in(await self._cluster.send("GET", request.raw_path, _JSON))
             if current is None or not opts_out(current, resource) or not (patch := owner.removal(current)):
@@ -189,7 +196,7 @@ async def _sets_whole_metadata(request: Request) -> bool:
     if request.method == "PUT" or _is_apply(request):
         return True
     # A merge patch replaces a whole list. `kubectl apply` sends one for a custom resource.
-    if media_type(request.headers.get("content-type")) != _MERGE_PATCH:
+    if media_type(request.headers.get("content-type")) != MERGE_PATCH:
         return False
     try:
         return bool(read_meta(await request.body(), protobuf=False).owners)

@@ -9,6 +9,7 @@ import msgspec
 from kubefront.client.catalog import APIService, Service
 from kubefront.client.cluster import Cluster
 from kubefront.client.informer import Informer, Item, Mirror
+from kubefront.wire.origin import join_host_port
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
@@ -147,4 +148,4 @@ def _read_slice(item: Item) -> tuple[str, ...] | None:
         for endpoint in found.endpoints or ()
         if endpoint.addresses and endpoint.conditions.ready is not False
     ]
-    return tuple(f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}" for host in hosts)
+    return tuple(f"https://{join_host_port(host, port)}" for host in hosts)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kubefront.client.cluster import Cluster
-from kubefront.kube.discovery import STALE, group_version
+from kubefront.kube.discovery import stale_versions
 
 MAX_LISTED = 200
 
@@ -30,10 +30,5 @@ def describe_peers(cluster: Cluster) -> dict[str, Any]:
         # A subresource is worth a line only where its resource does not already say the same.
         and not (subresource and serving == routes.table[group, version, resource, ""])
     ]
-    stale = [
-        group_version(group.name, version.version)
-        for group in routes.groups
-        for version in group.versions or ()
-        if version.freshness == STALE
-    ]
+    stale = stale_versions(routes.groups)
     return {"servers": servers, "partial": partial[:MAX_LISTED], "stale": stale[:MAX_LISTED]}

@@ -9,11 +9,9 @@ from kubefront.kube.info import RequestInfo, is_true
 from kubefront.kube.meta import Meta
 from kubefront.kube.names import parse_integer
 from kubefront.kube.query import Query
-from kubefront.kube.status import StatusError
+from kubefront.kube.status import StatusError, conflict
 
 _JSON_PATCH = "application/json-patch+json"
-_MERGE_PATCH = "application/merge-patch+json"
-_STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 # No stored object has this version, and creating ignores it: the write creates, or conflicts.
 _ONLY_IF_ABSENT = "1"
 _UNSAFE_DELETE = "ignoreStoreReadErrorWithClusterBreakingPotential"
@@ -25,7 +23,7 @@ def normalize(body: bytes, media: str) -> bytes:
         _decode(body, list[msgspec.Raw])
         return body
     parsed = document.parse_document(body, media)
-    if media == _STRATEGIC_PATCH:
+    if media == document.STRATEGIC_PATCH:
         members = _decode(body, dict[str, msgspec.Raw])
         _refuse_directives(members, "metadata")
         inner = _decode(members.get("metadata", b"null"), dict[str, msgspec.Raw] | None)
@@ -41,7 +39,7 @@ def pin_update(body: bytes, media: str, seen: Meta | None) -> bytes:
         return msgspec.json.encode([*_decode(body, list[msgspec.Raw]), last])
     parsed = document.parse_document(body, media)
     parsed.set(document.RESOURCE_VERSION, version)
-    if seen and seen.uid and media not in (_MERGE_PATCH, _STRATEGIC_PATCH):
+    if seen and seen.uid and media not in (document.MERGE_PATCH, document.STRATEGIC_PATCH):
         # A version alone would let a PUT or an apply create the object anew, if it was deleted meanwhile.
         parsed.set(document.UID, seen.uid)
     return parsed.encode()
@@ -52,7 +50,8 @@ def pin_precondition(body: bytes, media: str, field: document.Field, seen: Meta,
     parsed = document.parse_document(body, media)
     own = parsed.get(field)
     if own and own != seen.resource_version:
-        raise _conflict(info, own, seen.resource_version)
+        wanted = f"the precondition asks for resource version {own[:64]}"
+        raise conflict(info, f"{wanted}, and the object has {seen.resource_version}")
     parsed.set(field, seen.resource_version)
     return parsed.encode()
 
@@ -86,14 +85,3 @@ def _decode(body: bytes | msgspec.Raw, shape: Any) -> Any:
         return msgspec.json.decode(body, type=shape)
     except (ValueError, RecursionError) as error:
         raise StatusError(400, f"the request body is not a valid patch: {error}") from None
-
-
-def _conflict(info: RequestInfo, wanted: str, actual: str) -> StatusError:
-    resource = f"{info.resource}.{info.group}" if info.group else info.resource
-    details = {"name": info.name, "group": info.group, "kind": info.resource}
-    return StatusError(
-        409,
-        f'Operation cannot be fulfilled on {resource} "{info.name}": '
-        f"the precondition asks for resource version {wanted[:64]}, and the object has {actual}",
-        details={key: value for key, value in details.items() if value},
-    )

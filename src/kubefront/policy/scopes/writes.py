@@ -4,10 +4,7 @@ The labels that a write leaves depend on patch rules, field ownership, defaults 
 imitated here: the API server shows the result in a dry run, and the real write follows if that is in scope.
 """
 
-import asyncio
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
@@ -19,11 +16,6 @@ from kubefront.kube.status import not_found
 from kubefront.policy.scopes import pins
 from kubefront.policy.scopes.guard import JSON, MAX_OBJECT_BYTES, Guard, metadata
 from kubefront.wire.headers import Headers
-
-T = TypeVar("T")
-
-# Larger bodies are parsed in a thread.
-_INLINE_BYTES = 32 << 10
 
 
 async def create(guard: Guard) -> Response:
@@ -41,7 +33,7 @@ async def update(guard: Guard) -> Response:
     info, media = guard.info, _media(guard)
     applying = info.verb == "patch" and media == document.APPLY_PATCH
     may_create = not info.subresource and (applying or info.verb == "update")
-    body = await _edit(pins.normalize, await guard.request.body(), media)
+    body = await document.off_loop(pins.normalize, await guard.request.body(), media)
 
     async def attempt(seen: Meta | None) -> Response | None:
         if seen is not None and applying and may_create:
@@ -59,7 +51,7 @@ async def update(guard: Guard) -> Response:
             return None
         if info.subresource != "scale":  # a Scale has no labels, and cannot change its parent's
             guard.require(result.labels)
-        return await guard.send(await _edit(partial(pins.pin_update, seen=seen), body, media))
+        return await guard.send(await document.off_loop(partial(pins.pin_update, seen=seen), body, media))
 
     return await guard.tied_write(attempt)
 
@@ -112,7 +104,7 @@ async def _with_precondition(
         seen = _versioned(guard, seen)
         guard.require(seen.labels | (added_labels or {}))
         pin = partial(pins.pin_precondition, field=field, seen=seen, info=guard.info)
-        return await guard.send(await _edit(pin, body, media))
+        return await guard.send(await document.off_loop(pin, body, media))
 
     return await guard.tied_write(attempt)
 
@@ -142,9 +134,3 @@ async def _dry_run(guard: Guard, body: bytes) -> tuple[Response, Meta | None]:
 
 def _media(guard: Guard) -> str:
     return document.media_type(guard.request.headers.get("content-type"))
-
-
-async def _edit(function: Callable[[bytes, str], T], body: bytes, media: str) -> T:
-    if len(body) <= _INLINE_BYTES:
-        return function(body, media)
-    return await asyncio.to_thread(function, body, media)
