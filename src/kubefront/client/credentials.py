@@ -7,20 +7,13 @@ from pathlib import Path
 from time import time
 from urllib.parse import quote
 
-from kubefront.client.kubeconfig import (
-    ClusterEntry,
-    Context,
-    Kubeconfig,
-    UserEntry,
-    default_paths,
-    file_stamps,
-)
+from kubefront.client.kubeconfig import ClusterEntry, Context, Kubeconfig, UserEntry, default_paths
 from kubefront.client.login import Credentials as Credentials
 from kubefront.client.login import Login as Login
 from kubefront.client.login import Material
 from kubefront.client.plugin import Issued, run_plugin
 from kubefront.config import ConfigError, FrontProxyConfig
-from kubefront.config.files import read_text
+from kubefront.config.files import file_stamps, read_text
 from kubefront.wire.client import Origin
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

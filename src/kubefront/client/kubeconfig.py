@@ -25,7 +25,7 @@ from pydantic import (
 
 from kubefront.config.document import Node
 from kubefront.config.errors import ConfigError, Refused, nearest
-from kubefront.config.files import read_document, validate
+from kubefront.config.files import file_stamps, read_document, validate
 
 T = TypeVar("T")
 
@@ -207,18 +207,6 @@ def default_paths() -> list[Path]:
     """The files that kubectl would read: those in KUBECONFIG that exist, or else ~/.kube/config."""
     listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
     return [Path(name) for name in dict.fromkeys(listed.split(os.pathsep)) if os.path.exists(name)]
-
-
-def file_stamps(paths: Sequence[Path]) -> list[tuple[int, ...]]:
-    """Differs from an earlier result when one of the files was written, replaced or removed."""
-    stamps: list[tuple[int, ...]] = []
-    for path in paths:
-        try:
-            status = path.stat()
-            stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
-        except (OSError, ValueError):
-            stamps.append(())
-    return stamps
 
 
 class Kubeconfig:

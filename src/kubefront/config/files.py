@@ -3,7 +3,7 @@
 import codecs
 import os
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from kubefront.config.document import Node, parse
 from kubefront.config.errors import ConfigError, KeyPath, Refused, dotted, nearest
 
 T = TypeVar("T")
+Stamp = tuple[int, ...] | None
 
 MAX_FILE_BYTES = 8 << 20
 
@@ -39,6 +40,18 @@ _WANTED = {
     "float_type": "must be a number",
     "float_parsing": "must be a number",
 }
+
+
+def file_stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:
+    """Differs from an earlier result when one of the files was written, replaced or removed."""
+    stamps: dict[Path, Stamp] = {}
+    for path in paths:
+        try:
+            stat = os.stat(path)
+            stamps[path] = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        except (OSError, ValueError):
+            stamps[path] = None
+    return stamps
 
 
 def read_bytes(path: Path) -> bytes:
