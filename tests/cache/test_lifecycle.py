@@ -146,7 +146,7 @@ def test_a_follower_shares_the_informer_that_serves_reads(run_gateway, upstream,
     assert cache.follow(cluster.catalog.get("", "v1", "secrets"), "", mirror) is None
     follower = cache.follow(cluster.catalog.get("", "v1", "configmaps"), namespace, mirror)
     running = asyncio.run_coroutine_threadsafe(follower.run(), gateway.loop)
-    eventually(follower.synced.is_set)
+    eventually(follower.tried.is_set)
     expected = [("a", admin.get(f"{path}/a").content.strip())]
     expected.append(("a", admin.patch(f"{path}/a", json={"data": {"k": "v"}}, headers=MERGE).content.strip()))
     ok(admin.delete(f"{path}/a"))

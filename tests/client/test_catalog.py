@@ -34,7 +34,7 @@ async def test_the_core_group_and_the_preferred_version_come_first(connect):
     catalog = connect().catalog
     assert (await catalog.find("events")).api_version == "v1"
     assert (await catalog.find("hpa")).api_version == "autoscaling/v2"
-    assert (await catalog.for_kind("autoscaling/v1", "HorizontalPodAutoscaler")).version == "v1"
+    assert (await catalog.find("HorizontalPodAutoscaler.v1.autoscaling")).version == "v1"
     for name in ("", "nothing", "deployments.batch"):
         assert await catalog.find(name) is None
 
@@ -43,7 +43,7 @@ async def test_a_miss_reads_discovery_again(plane, connect):
     catalog = connect().catalog
     await catalog.find("pods")
     group = await asyncio.to_thread(plane.install_crd)
-    widgets = await async_eventually(lambda: catalog.for_kind(f"{group}/v1", "Widget"))
+    widgets = await async_eventually(lambda: catalog.find(f"Widget.v1.{group}"))
     assert widgets.extension, "nothing has said yet that it is a CRD"
     heard = []
     catalog.subscribe(lambda: heard.append(catalog.get(group, "v1", "widgets")))
@@ -58,7 +58,7 @@ async def test_discovery_that_cannot_be_read_is_not_taken_for_absence(upstream, 
     for handler in (lambda call: call.fail(500), lambda call: call.respond(body=aggregated_list(stale))):
         upstream.on("^GET /apis$", handler)
         with pytest.raises(StatusError) as raised:
-            await connect(upstream.url).catalog.for_kind("pets.example/v1", "Cat")
+            await connect(upstream.url).catalog.find("Cat.v1.pets.example")
         assert raised.value.code == 503
 
 

@@ -145,11 +145,9 @@ def test_delete_preconditions_are_those_that_the_server_reads(admin, namespace, 
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     metadata = admin.post(path, json={"metadata": {"name": "a"}}).json()["metadata"]
     empty = b"{}" if content_type == JSON else pb.wrap("v1", "DeleteOptions", b"")
-    uid, version = metadata["uid"], metadata["resourceVersion"]
-    for preconditions, status in [(("other", version), 409), ((uid, "1"), 409), ((uid, version), 200)]:
+    for version, status in [("1", 409), (metadata["resourceVersion"], 200)]:
         document = d.parse_document(empty, content_type)
-        document.set(d.DELETE_UID, preconditions[0])
-        document.set(d.DELETE_RESOURCE_VERSION, preconditions[1])
+        document.set(d.DELETE_RESOURCE_VERSION, version)
         headers = {"content-type": content_type}
         answer = admin.request("DELETE", f"{path}/a", content=document.encode(), headers=headers)
         assert answer.status_code == status

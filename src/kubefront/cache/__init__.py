@@ -4,7 +4,6 @@
 joins an informer to a `store`, its `watchers` and the `barriers` that `writes` raises.
 """
 
-from kubefront.cache.follower import Follower
 from kubefront.cache.stage import Cache
 
-__all__ = ["Cache", "Follower"]
+__all__ = ["Cache"]

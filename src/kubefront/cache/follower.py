@@ -28,22 +28,12 @@ class Follower:
     """Stands in for an Informer. Its sink gets whole JSON objects, each after the cache has it."""
 
     def __init__(self, views: Views, resource: Resource, namespace: str, sink: FollowerSink) -> None:
-        self.synced = asyncio.Event()
         self.tried = asyncio.Event()
         self._views = views
         self._resource = resource
         self._scope = views.scope(resource, namespace)
         self._selection = Selection(key_of(namespace if resource.namespaced else "", ""))
         self._sink = sink
-        self._view: View | None = None
-
-    @property
-    def live(self) -> bool:
-        return self._view is not None and self._view.informer.live
-
-    @property
-    def error(self) -> Exception | None:
-        return self._view.informer.error if self._view else None
 
     async def run(self) -> None:
         """Keeps the kind's informer running. Returns if the kind changes or does not fit in the cache."""
@@ -51,7 +41,7 @@ class Follower:
         place = self._resource, self._scope, Format()
         while True:
             try:
-                view = self._view = self._views.find(*place) or self._views.start(*place)
+                view = self._views.find(*place) or self._views.start(*place)
             except Miss:
                 return
             view.followers += 1
@@ -73,7 +63,6 @@ class Follower:
         """Returns when the store is replaced, or has forgotten a change that was not yet passed on."""
         version = store.version
         await self._sink.replace(_items(view, store.candidates(self._selection).entries))
-        self.synced.set()
         self.tried.set()
         pacer = Pacer()
         while view.store is store and version >= store.oldest:

@@ -69,8 +69,8 @@ class APIService:
 class Catalog:
     """Answers from the union of the servers' discovery.
 
-    `find` and `for_kind` load it on demand. Under a running gateway it is also kept current, and told of CRDs
-    and APIServices.
+    `find` loads it on demand. Under a running gateway it is also kept current, and told of CRDs and
+    APIServices.
     """
 
     def __init__(self, routes: Routes) -> None:
@@ -104,19 +104,18 @@ class Catalog:
         return filter(None, (self.get(*key) for key in list(self._entries)))
 
     async def find(self, name: str) -> Resource | None:
-        """Reads a name as kubectl does: a plural, singular, kind or short name, then `[.VERSION].GROUP`."""
-        return await self._look_up(lambda: self._by_name(name.lower()), name.partition(".")[2].lower())
+        """Reads a name as kubectl does: a plural, singular, kind or short name, then `[.VERSION].GROUP`.
 
-    async def for_kind(self, api_version: str, kind: str) -> Resource | None:
-        group, _, version = api_version.rpartition("/")
-
-        def search() -> Resource | None:
-            for key, entry in self._entries.items():
-                if key[0] == group and key[1] == version and entry.kind == kind:
-                    return self.get(*key)
-            return None
-
-        return await self._look_up(search, f"{version}.{group}")
+        None means that the cluster has no such resource. Where that cannot be told, raises a 503.
+        """
+        name = name.lower()
+        if found := self._by_name(name):
+            return found
+        await self._routes.refresh_all()
+        if found := self._by_name(name):
+            return found
+        self._require_readable(name.partition(".")[2])
+        return None
 
     @property
     def settling(self) -> bool:
@@ -149,13 +148,7 @@ class Catalog:
             self.extensions[group, version] = api_service
         self._notify()
 
-    async def _look_up(self, search: Callable[[], Resource | None], where: str) -> Resource | None:
-        """None means that the cluster has no such resource. Where that cannot be told, raises a 503."""
-        if found := search():
-            return found
-        await self._routes.refresh_all()
-        if found := search():
-            return found
+    def _require_readable(self, where: str) -> None:
         known = self._routes.known.values()
         if all(entry.error or entry.survey is None for entry in known):
             reason = next((entry.error for entry in known if entry.error), "no server answers")
@@ -165,7 +158,6 @@ class Catalog:
                 if entry.freshness == STALE and where in (group.name, f"{entry.version}.{group.name}"):
                     stale = group_version(group.name, entry.version)
                     raise StatusError(503, f"the discovery of {stale} cannot be read", retry_after=1)
-        return None
 
     def _by_name(self, text: str) -> Resource | None:
         name, _, where = text.partition(".")

@@ -38,10 +38,8 @@ class Field(NamedTuple):
 UID = Field(("metadata", "uid"), (1, meta.UID))
 RESOURCE_VERSION = Field(("metadata", "resourceVersion"), (1, meta.RESOURCE_VERSION))
 # In DeleteOptions.
-DELETE_UID = Field(("preconditions", "uid"), (2, 1))
 DELETE_RESOURCE_VERSION = Field(("preconditions", "resourceVersion"), (2, 2))
 # In an Eviction.
-EVICTION_UID = Field(("deleteOptions", *DELETE_UID.keys), (2, *DELETE_UID.numbers))
 EVICTION_RESOURCE_VERSION = Field(
     ("deleteOptions", *DELETE_RESOURCE_VERSION.keys), (2, *DELETE_RESOURCE_VERSION.numbers)
 )
