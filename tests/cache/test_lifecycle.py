@@ -6,7 +6,7 @@ import pytest
 
 from kubefront import Config
 from kubefront.cache import Cache, views
-from kubefront.client.informer import Mirror
+from kubefront.client.mirror import Mirror
 from kubefront.gateway import explain
 from kubefront.kube.user import User
 from tests.cache.helpers import (

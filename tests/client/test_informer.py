@@ -10,7 +10,8 @@ import pytest
 from kubefront.client import informer as informer_module
 from kubefront.client.cluster import Cluster
 from kubefront.client.credentials import load_credentials
-from kubefront.client.informer import Informer, Mirror
+from kubefront.client.informer import Informer
+from kubefront.client.mirror import Mirror
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
 from kubefront.wire.client import HttpClient

@@ -12,7 +12,7 @@ from kubefront.cache.view import View
 from kubefront.cache.views import Views
 from kubefront.cache.watchers import event_type
 from kubefront.client.catalog import Resource
-from kubefront.client.informer import Item
+from kubefront.client.mirror import Item
 from kubefront.kube.meta import read_meta
 from kubefront.runtime.pacer import Pacer
 

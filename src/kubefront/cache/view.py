@@ -15,7 +15,8 @@ from kubefront.cache.store import Change, Store
 from kubefront.cache.watchers import Watcher, Watchers
 from kubefront.client.catalog import Resource
 from kubefront.client.cluster import Cluster
-from kubefront.client.informer import Informer, Item, Listing
+from kubefront.client.informer import Informer, Listing
+from kubefront.client.mirror import Item
 from kubefront.kube.status import StatusError
 from kubefront.kube.watch import DELETED
 from kubefront.runtime.tasks import Tasks

@@ -14,7 +14,7 @@ from kubefront.client.login import Material
 from kubefront.client.plugin import Issued, run_plugin
 from kubefront.config import ConfigError, FrontProxyConfig
 from kubefront.config.files import file_stamps, read_text
-from kubefront.wire.client import Origin
+from kubefront.wire.origin import Origin
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

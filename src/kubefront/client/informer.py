@@ -12,7 +12,7 @@ from typing import Protocol
 from urllib.parse import urlencode
 
 from kubefront.client.cluster import Cluster
-from kubefront.client.mirror import Item, Mirror
+from kubefront.client.mirror import Item
 from kubefront.kube import watch
 from kubefront.kube.exchange import Response
 from kubefront.kube.meta import read_meta
@@ -21,8 +21,6 @@ from kubefront.kube.status import StatusError
 from kubefront.runtime.pacer import Pacer
 from kubefront.wire.errors import UpstreamError
 from kubefront.wire.headers import Headers
-
-__all__ = ["Informer", "Item", "Listing", "Mirror", "Sink"]
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from kubefront.client.catalog import Service
 from kubefront.client.credentials import FileCredentials
 from kubefront.client.dispatch import failure, may_repeat
-from kubefront.client.forward import FrontProxy, forward
+from kubefront.client.forward import forward
+from kubefront.client.identity import FrontProxy
 from kubefront.client.survey import MAX_DOCUMENT, TIMEOUT, Fetched
 from kubefront.config.cluster import FrontProxyConfig
 from kubefront.kube.exchange import Request, Response

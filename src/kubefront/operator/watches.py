@@ -12,7 +12,8 @@ import msgspec
 from kubefront.cache import Cache
 from kubefront.client.catalog import Resource
 from kubefront.client.cluster import Cluster
-from kubefront.client.informer import Informer, Item, Mirror
+from kubefront.client.informer import Informer
+from kubefront.client.mirror import Item, Mirror
 from kubefront.kube.status import StatusError
 from kubefront.owners import OwnerKey
 from kubefront.owners.ownership import annotated_owner, type_name

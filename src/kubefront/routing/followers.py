@@ -8,7 +8,8 @@ import msgspec
 
 from kubefront.client.catalog import APIService, Service
 from kubefront.client.cluster import Cluster
-from kubefront.client.informer import Informer, Item, Mirror
+from kubefront.client.informer import Informer
+from kubefront.client.mirror import Item, Mirror
 from kubefront.wire.origin import join_host_port
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -7,9 +7,10 @@ from kubefront.client.cluster import Cluster
 from kubefront.kube.exchange import Request
 from kubefront.kube.status import StatusError
 from kubefront.kube.user import User
-from kubefront.wire.client import HttpClient, Origin
+from kubefront.wire.client import HttpClient
 from kubefront.wire.errors import UpstreamError
 from kubefront.wire.headers import Headers
+from kubefront.wire.origin import Origin
 from kubefront.workspaces.backend import Backend
 from kubefront.workspaces.index import Shard
 from kubefront.workspaces.shards import SHARDS_PATH, Follower

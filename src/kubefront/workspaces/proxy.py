@@ -15,8 +15,9 @@ from kubefront.kube.status import StatusError, forbidden
 from kubefront.kube.user import ANONYMOUS, User
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
-from kubefront.wire.client import HttpClient, Origin
+from kubefront.wire.client import HttpClient
 from kubefront.wire.errors import UpstreamError
+from kubefront.wire.origin import Origin
 from kubefront.workspaces.backend import Backend
 from kubefront.workspaces.check import check_all
 from kubefront.workspaces.index import Index, Place, Unresolved

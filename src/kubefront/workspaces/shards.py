@@ -8,12 +8,14 @@ from typing import Any
 
 from kubefront.client.cluster import Cluster
 from kubefront.client.credentials import load_credentials
-from kubefront.client.informer import Informer, Mirror
+from kubefront.client.informer import Informer
+from kubefront.client.mirror import Mirror
 from kubefront.config import KcpConfig
 from kubefront.kube.status import StatusError
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
-from kubefront.wire.client import HttpClient, Origin
+from kubefront.wire.client import HttpClient
+from kubefront.wire.origin import Origin
 from kubefront.workspaces import objects
 from kubefront.workspaces.index import Index, Shard
 

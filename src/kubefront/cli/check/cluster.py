@@ -12,7 +12,8 @@ from kubefront.cli.check.report import Level, Report
 from kubefront.client.catalog import Resource, Service
 from kubefront.client.cluster import Cluster
 from kubefront.client.credentials import load_credentials
-from kubefront.client.forward import forward, identity_for
+from kubefront.client.forward import forward
+from kubefront.client.identity import identity_for
 from kubefront.client.servers import Server
 from kubefront.config import ClusterConfig, Config, FrontProxyConfig
 from kubefront.config.errors import nearest

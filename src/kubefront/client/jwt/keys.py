@@ -16,9 +16,10 @@ from kubefront.kube.status import StatusError
 from kubefront.runtime.budget import Budget
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
-from kubefront.wire.client import HttpClient, Origin
+from kubefront.wire.client import HttpClient
 from kubefront.wire.errors import UpstreamError
 from kubefront.wire.headers import Headers
+from kubefront.wire.origin import Origin
 from kubefront.wire.tls import ClientTLS
 
 log = logging.getLogger(__name__)
