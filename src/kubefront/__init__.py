@@ -1,4 +1,8 @@
-"""A Kubernetes API gateway: one front door for one or many API servers."""
+"""A Kubernetes API gateway: one front door for one or many API servers.
+
+The public API is what `kubefront`, `kubefront.operator` and `kubefront.testing` export, with the members that
+the manual lists. Every other module is private.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

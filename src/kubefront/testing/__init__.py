@@ -1,6 +1,6 @@
 """A real Kubernetes control plane on loopback, for the demo and for tests."""
 
-from kubefront.testing.binaries import Binaries, Progress
+from kubefront.testing.binaries import Binaries
 from kubefront.testing.errors import ControlPlaneError
 from kubefront.testing.pki import Authority, KeyPair
 from kubefront.testing.plane import ControlPlane
@@ -14,5 +14,4 @@ __all__ = [
     "ControlPlaneError",
     "Etcd",
     "KeyPair",
-    "Progress",
 ]
