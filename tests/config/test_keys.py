@@ -118,6 +118,7 @@ def test_a_misspelling_is_blamed_and_not_the_key_it_leaves_missing(refusal, righ
         ("cache: {resources: [pods], maxBytes: lots}", "cache.maxBytes: must be a size"),
         ("servers: ['http://a']", "servers[0]: must be a URL"),
         ("servers: ['https://a:99999']", "servers[0]: must be a URL"),
+        ("servers: ['https://bücher.example']", "servers[0]: must be ASCII"),
         ("servers: ['https://a', 'https://a/']", "servers[1]: is listed twice"),
         ("servers: ['https://a'], serversFrom: endpointSlices", "serversFrom: cannot be combined"),
         ("context: x", "context: needs kubeconfig"),

@@ -117,6 +117,8 @@ def https_url(value: str) -> str:
         valid = False
     if not valid or not value.isprintable() or re.search("[ @?#]", value):
         raise ValueError("must be a URL such as https://api.example:6443, with no login or query")
+    if not value.isascii():
+        raise ValueError("must be ASCII: write an international host name in its xn-- form")
     return value.rstrip("/")
 
 
