@@ -139,6 +139,7 @@ def test_writes_whose_answers_name_nothing(monkeypatch, client, admin, namespace
     assert client.get(f"{path}/a").json()["spec"]["nodeName"] == "node"
     ok(client.post(f"{path}/b/eviction", json=named("b", apiVersion="policy/v1", kind="Eviction")))
     assert names(client.get(path)) == ["a"]
+    assert is_hit(client.get(path_of("pods", "default")))
     ok(admin.post(path, json=pod("c")))
     eventually(lambda: names(hit(client, path, {})) == ["a", "c"], timeout=20)
 
@@ -204,18 +205,20 @@ def test_cluster_scoped_writes(client, namespace):
     assert is_hit(answer) and version_of(answer) == version
 
 
-def test_only_reads_that_a_late_write_concerns_go_upstream(monkeypatch, run_gateway, plane, namespace):
+def test_no_read_of_a_kind_is_older_than_a_write_to_it(monkeypatch, run_gateway, admin, namespace):
     lag, gateway = Lag(monkeypatch), run_gateway({"cache": YOUR_WRITES})
     client, path = gateway.client(), path_of("configmaps", namespace)
     ok(client.post(path, json=named("old")))
-    elsewhere = path_of("configmaps", plane.namespace())
-    for target in (f"{path}/old", elsewhere):
+    other_kind = path_of("pods", namespace)
+    for target in (f"{path}/old", other_kind):
         hit(client, target, {})
     lag.seconds = lambda: 600
+    ok(admin.patch(f"{path}/old", json={"data": {"changed": "elsewhere"}}, headers=MERGE))
     ok(client.post(path, json=named("new")))
     answer = client.get(path)
     assert not is_hit(answer) and names(answer) == ["new", "old"]
-    assert is_hit(client.get(f"{path}/old")) and is_hit(client.get(elsewhere))
+    assert client.get(f"{path}/old").json().get("data") == {"changed": "elsewhere"}
+    assert is_hit(client.get(other_kind))
     eventually(lambda: gateway.metric("kubefront_cache_lag_seconds", resource="configmaps") > 0)
 
     monkeypatch.setattr(views, "STUCK_SECONDS", 0)  # The write never shows, so the cache lists again.

@@ -32,8 +32,12 @@ class Barrier:
         return all(uid in store.deleted_uids for uid in self.uids)
 
     def concerns(self, namespace: str, name: str) -> bool:
-        """Whether the write may show in a read of this object, or, with no name, of this namespace."""
-        return _overlap(self.namespace, namespace) and _overlap(self.name, name)
+        """Whether a read of this object, or, with no name, of this namespace, has to wait.
+
+        Every read waits for known effects, or it could show another object as it was before the write.
+        Unknown ones may take minutes, so only the reads in which they could show wait for those.
+        """
+        return self.version is not None or (_overlap(self.namespace, namespace) and _overlap(self.name, name))
 
 
 def merged(barriers: list[Barrier]) -> list[Barrier]:

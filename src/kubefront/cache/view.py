@@ -120,7 +120,7 @@ class View:
         return min((barrier.raised for barrier in self.open_barriers()), default=now)
 
     async def caught_up(self, namespace: str, name: str, patience: float) -> bool:
-        """Whether the store shows every write so far to these objects, by `patience` after the oldest."""
+        """Whether the store shows every write that concerns this read, by `patience` after the oldest."""
         if not self._barriers:
             return True
         waiting = [barrier for barrier in self.open_barriers() if barrier.concerns(namespace, name)]
