@@ -72,6 +72,12 @@ def test_a_target_goes_upstream_as_it_came_less_its_cluster(setting, target, sen
     assert (answer["target"], response.headers["Location"]) == (sent, location)
 
 
+@pytest.mark.parametrize("inner", ["clusters", "%63lusters"])
+def test_a_second_cluster_prefix_cannot_hide_a_resource_from_the_rules(setting, inner):
+    response, status = get(setting[0], f"/clusters/b/{inner}/x/api/v1/pods")
+    assert (response.status, status["message"]) == (404, 'cluster "b" has no clusters of its own')
+
+
 def test_an_unknown_cluster_is_never_the_default_one(setting):
     response, status = get(setting[0], "/clusters/c/version")
     assert (response.status, status["message"]) == (404, 'this gateway has no cluster "c"')

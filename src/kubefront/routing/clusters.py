@@ -31,6 +31,9 @@ class ClusterRouter:
         if name not in self._names:
             raise StatusError(404, f"this gateway has no cluster {quoted(name[:253])}")
         request.cluster, prefix = name, _PREFIX + name
+        if f"/{rest}".startswith(_PREFIX):
+            # No rule would see a resource in this path, yet kcp or another gateway would serve one.
+            raise StatusError(404, f"cluster {quoted(name)} has no clusters of its own")
         raw = request.raw_path
         request.raw_path = raw[len(prefix) :] if raw.startswith(f"{prefix}/") else encode_path(f"/{rest}")
         if request.explaining:
