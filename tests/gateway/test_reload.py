@@ -6,6 +6,7 @@ import signal
 import httpx
 import pytest
 
+from kubefront import Config, Gateway
 from kubefront.testing import Authority
 from tests.support import eventually
 
@@ -136,3 +137,9 @@ def test_sighup_reloads(spawn_gateway):
     gateway = spawn_gateway()
     gateway.process.signal(signal.SIGHUP)
     eventually(lambda: reloads(gateway, "success") == 1)
+
+
+async def test_a_gateway_that_is_not_running_says_so(run_gateway):
+    idle = Gateway(Config.load(run_gateway().config_file))
+    with pytest.raises(RuntimeError, match="not running"):
+        await idle.reload()

@@ -51,9 +51,7 @@ class Gateway:
     @property
     def url(self) -> str:
         """Where clients reach the gateway from this host."""
-        if self._listener is None:
-            raise RuntimeError("the gateway is not running: use it in `async with`")
-        return _url("https", self._config.listen.host, self._listener.port)
+        return _url("https", self._config.listen.host, self._running().port)
 
     @property
     def admin_url(self) -> str | None:
@@ -77,7 +75,13 @@ class Gateway:
 
     async def reload(self) -> bool:
         """Read the files again. Open streams go on. A bad file is logged, changes nothing and gives False."""
+        self._running()
         return await self._reload(retrying=False)
+
+    def _running(self) -> Listener:
+        if self._listener is None:
+            raise RuntimeError("the gateway is not running: use it in `async with`")
+        return self._listener
 
     async def _reload(self, retrying: bool) -> bool:
         async with self._reloading:
