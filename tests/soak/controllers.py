@@ -43,13 +43,14 @@ class Controllers:
         self._witness.request("POST", f"{self._core}/secrets", {"metadata": metadata})
         self._secrets += 1
 
-    def finish(self):
+    def finish(self, say):
         """Stop the controller manager once it has caught up, and say what it got wrong."""
         self._scale(3)
         problems = self._await_pods(3)
         self._witness.request("DELETE", f"{self._deployments}/web")
         problems += self._await_pods(0)
         self.process.kill()
+        say(f"{self.count('pods') - len(self._living_pods())} Pods were left marked as deleted")
         if (left := self.count("secrets")) != self._secrets:
             problems.append(f"{self._secrets - left} Secrets were collected while their owner lived")
         return [Violation(CONTROLLER, problem) for problem in problems]
@@ -60,9 +61,14 @@ class Controllers:
 
     def _await_pods(self, wanted):
         with contextlib.suppress(AssertionError):
-            eventually(lambda: self.count("pods") == wanted, timeout=120, interval=0.2)
+            eventually(lambda: len(self._living_pods()) == wanted, timeout=120, interval=0.2)
             return []
-        return [f"{self.count('pods')} Pods remain where {wanted} are wanted"]
+        return [f"{wanted} Pods are wanted, and these remain: {self._living_pods()}"]
+
+    def _living_pods(self):
+        """A server marks a Pod and then removes it. Killed in between, it leaves one that stays marked."""
+        pods = [pod["metadata"] for pod in self._witness.request("GET", f"{self._core}/pods")["items"]]
+        return [pod["name"] for pod in pods if "deletionTimestamp" not in pod]
 
     def count(self, resource):
         return len(self._witness.request("GET", f"{self._core}/{resource}")["items"])

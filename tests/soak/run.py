@@ -109,7 +109,7 @@ def soak(seconds, seed, *, plant=None, logs=None, say=print):
             log("the faults are over")
 
         history = uvloop.run(workload.run(meanwhile()))
-        violations = controllers.finish() + check(history)
+        violations = controllers.finish(log) + check(history)
         for name, total in history.totals().items():
             log(f"{total} {name}")
             if not total:
