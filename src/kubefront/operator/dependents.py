@@ -119,7 +119,7 @@ class Dependents:
             watch = self.watches.start(resource, namespace)
             await watch.started()
             if not watch.synced.is_set():
-                watch.latecomers[owner] = self._trigger
+                watch.add_latecomer(owner, self._trigger)
 
     def _trigger(self, owner: OwnerKey) -> None:
         self._kinds[owner.type].add(owner)

@@ -22,6 +22,7 @@ from kubefront.runtime.tasks import Tasks
 # How long a write waits for the first list of its kind.
 START_SECONDS = 30
 # A watch that has had no dependents for this long is stopped.
+MAX_LATECOMERS = 100_000
 IDLE_SECONDS = 600
 
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -85,6 +86,13 @@ class Watch(Mirror[Seen]):
         while self.latecomers:
             owner, call = self.latecomers.popitem()
             call(owner)
+
+    def add_latecomer(self, owner: OwnerKey, call: Callable[[OwnerKey], None]) -> None:
+        """A kind may stay unwatchable while owners come and go, so the one silent longest makes room."""
+        self.latecomers.pop(owner, None)
+        self.latecomers[owner] = call
+        if len(self.latecomers) > MAX_LATECOMERS:
+            del self.latecomers[next(iter(self.latecomers))]
 
     async def started(self) -> None:
         """Wait until the first list has succeeded or failed, but not for ever."""
