@@ -39,8 +39,3 @@ def _negotiate(accept: str, listing: bool, custom: bool) -> Format | None:
         if not custom:  # Custom resources have no protobuf form but their metadata's.
             return Format(protobuf=True)
     return None
-
-
-def accepts_gzip(accept_encoding: str) -> bool:
-    """As the API server reads the header: only a bare `gzip` counts."""
-    return "gzip" in map(str.strip, accept_encoding.split(","))

@@ -5,11 +5,11 @@ import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
 
 from kubefront.cache.codecs import Codec, ListMeta
-from kubefront.cache.formats import accepts_gzip
 from kubefront.cache.pages import encode_token
 from kubefront.cache.reads import Read
 from kubefront.cache.selection import Entry, Selection
 from kubefront.cache.store import Candidates, Store
+from kubefront.kube.compression import wants_gzip
 from kubefront.kube.exchange import Request, Response
 from kubefront.runtime.pacer import Pacer
 from kubefront.wire.body import Body
@@ -18,9 +18,7 @@ from kubefront.wire.headers import Headers
 CHUNK_BYTES = 256 << 10
 # Up to here an answer is one buffer, which saves the writes and turns of a stream.
 WHOLE_BYTES = 2 * CHUNK_BYTES
-# The API server's own threshold and level.
-GZIP_FROM_BYTES = 128 << 10
-GZIP_LEVEL = 1
+GZIP_LEVEL = 1  # the API server's
 _SCAN_STEP = 250
 
 
@@ -90,7 +88,7 @@ def _chunks(items: list[bytes], separator: bytes) -> Iterator[bytes]:
 def _respond(request: Request, codec: Codec, items: list[bytes], size: int) -> Response:
     headers = hit_headers(codec.media_type)
     body: Body
-    if size > GZIP_FROM_BYTES and accepts_gzip(request.headers.get("accept-encoding", "")):
+    if wants_gzip(request, size):
         headers.fields.update({"content-encoding": "gzip", "vary": "Accept-Encoding"})
         body = _compressed(_chunks(items, codec.separator))
     elif size > WHOLE_BYTES:

@@ -7,13 +7,13 @@ import hashlib
 
 import msgspec
 
+from kubefront.kube.compression import wants_gzip
 from kubefront.kube.discovery import API_GROUP
 from kubefront.kube.exchange import Request, Response
 from kubefront.wire.headers import Headers
 
 JSON = "application/json"
 LEGACY = "legacy"
-_COMPRESS_FROM = 128 << 10  # as the API server does
 
 
 @functools.lru_cache(maxsize=64)
@@ -66,7 +66,7 @@ class Document:
         if _already_has(request, fields["etag"]):
             del fields["content-type"]
             return Response(304, Headers.of(fields))
-        if len(self._body) < _COMPRESS_FROM or not _takes_gzip(request):
+        if not wants_gzip(request, len(self._body)):
             return Response(200, Headers.of(fields), self._body)
         async with self._compressing:
             if self._compressed is None:
@@ -89,8 +89,3 @@ def etag_of(body: bytes) -> str:
 
 def _already_has(request: Request, etag: str) -> bool:
     return etag in request.headers.fields.get("if-none-match", "")
-
-
-def _takes_gzip(request: Request) -> bool:
-    offered = request.headers.fields.get("accept-encoding", "")
-    return any(part.strip() == "gzip" for part in offered.split(","))
