@@ -49,21 +49,20 @@ def test_other_requests(path):
 
 
 @pytest.mark.parametrize(
-    ("target", "long_running", "legacy_watch"),
+    ("target", "long_running"),
     [
-        ("/api/v1/pods?watch=yes", True, False),
-        ("/api/v1/watch/pods", True, True),
-        ("/api/v1/namespaces/n/pods/p/log", True, False),
-        ("/api/v1/namespaces/n/pods/p/exec", True, False),
-        ("/api/v1/namespaces/n/services/s/proxy/a/b", True, False),
-        ("/debug/pprof/profile", True, False),
-        ("/api/v1/namespaces/n/pods/log", False, False),
-        ("/api/v1/namespaces/n/pods/p/status", False, False),
+        ("/api/v1/pods?watch=yes", True),
+        ("/api/v1/watch/pods", True),
+        ("/api/v1/namespaces/n/pods/p/log", True),
+        ("/api/v1/namespaces/n/pods/p/exec", True),
+        ("/api/v1/namespaces/n/services/s/proxy/a/b", True),
+        ("/debug/pprof/profile", True),
+        ("/api/v1/namespaces/n/pods/log", False),
+        ("/api/v1/namespaces/n/pods/p/status", False),
     ],
 )
-def test_long_running(target, long_running, legacy_watch):
-    info = read(f"GET {target}")
-    assert (info.long_running, info.legacy_watch) == (long_running, legacy_watch)
+def test_long_running(target, long_running):
+    assert read(f"GET {target}").long_running == long_running
 
 
 @pytest.mark.parametrize(

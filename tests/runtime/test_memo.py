@@ -75,15 +75,6 @@ async def test_a_lifetime_counts_from_the_start_of_the_load(clock):
     assert cache.peek("key") is None
 
 
-async def test_a_load_that_began_before_a_clear_is_not_remembered():
-    cache, load = Memo(10), Load()
-    (caller,) = await load.callers(cache, 1)
-    cache.clear()
-    load.result.set_result(("old", 60))
-    assert await caller == "old"
-    assert cache.peek("key") is None
-
-
 def test_the_oldest_entries_make_room():
     cache = Memo(3)
     for number in range(10):

@@ -17,8 +17,9 @@ from pathlib import Path
 
 from kubefront.authn.bearer import header_token, remove_tokens
 from kubefront.cli.outfile import SERVE_USER, refuse_to_overwrite, write_private
-from kubefront.client.credentials import Credentials, KubeconfigCredentials
+from kubefront.client.credentials import KubeconfigCredentials
 from kubefront.client.kubeconfig import Kubeconfig
+from kubefront.client.login import Credentials
 from kubefront.config import AdminConfig, ClusterConfig, Config, ConfigError, ListenConfig, Match
 from kubefront.config.cluster import CLUSTER_NAME
 from kubefront.gateway import Embedding, embed, serve

@@ -8,8 +8,8 @@ from urllib.parse import unquote, urlencode
 import msgspec
 
 from kubefront.client.catalog import Catalog
-from kubefront.client.credentials import Credentials, Login
 from kubefront.client.dispatch import Dispatcher, is_read
+from kubefront.client.login import Credentials, Login
 from kubefront.client.routes import Routes
 from kubefront.client.servers import Health, Server, ServerPool
 from kubefront.client.survey import MAX_DOCUMENT, TIMEOUT, Fetched, Get, read_health

@@ -8,9 +8,7 @@ from time import time
 from urllib.parse import quote
 
 from kubefront.client.kubeconfig import ClusterEntry, Context, Kubeconfig, UserEntry, default_paths
-from kubefront.client.login import Credentials as Credentials
-from kubefront.client.login import Login as Login
-from kubefront.client.login import Material
+from kubefront.client.login import Credentials, Material
 from kubefront.client.plugin import Issued, run_plugin
 from kubefront.config import ConfigError, FrontProxyConfig
 from kubefront.config.files import file_stamps, read_text

@@ -2,13 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from kubefront.client.identity import AsGateway as AsGateway
-from kubefront.client.identity import FrontProxy as FrontProxy
-from kubefront.client.identity import Identity as Identity
-from kubefront.client.identity import Impersonate as Impersonate
-from kubefront.client.identity import Passthrough as Passthrough
-from kubefront.client.identity import Unchanged as Unchanged
-from kubefront.client.identity import identity_for as identity_for
+from kubefront.client.identity import Identity
 from kubefront.kube.exchange import Request, Response
 from kubefront.kube.status import StatusError
 from kubefront.kube.timeouts import time_allowed

@@ -3,7 +3,8 @@
 import string
 from abc import ABC, abstractmethod
 
-from kubefront.client.credentials import Credentials, FrontProxyCredentials, Login
+from kubefront.client.credentials import FrontProxyCredentials
+from kubefront.client.login import Credentials, Login
 from kubefront.config import ClusterConfig
 from kubefront.kube.exchange import Request
 from kubefront.kube.impersonation import without_implied_groups

@@ -55,7 +55,7 @@ class _Behind:
     wake: Stage | None = None
     allow: Stage | None = None
     impersonate: Stage | None = None
-    owners: Stage | None = None
+    owners: Sequence[Stage] = ()
     scopes: Stage | None = None
     discovery: Stage | None = None
     cache: Stage | None = None
@@ -90,7 +90,7 @@ class Chain:
                 limits,  # by the real caller, and before anything that costs a review
                 cluster.allow,  # by the real caller too, so that `--as` gains nobody entry
                 cluster.impersonate,
-                cluster.owners,  # filters judge the body that will be stored
+                *cluster.owners,  # filters judge the body that will be stored
                 *map(as_stage, filters),
                 cluster.scopes,  # after the filters, which therefore cannot widen one
                 cluster.discovery,
@@ -142,7 +142,8 @@ class Chain:
         reviews = (
             None if config.identity == "self" else keep("reviews", lambda: AccessReviews(cluster, metrics))
         )
-        cache = owners = scopes = None
+        cache = scopes = None
+        owners: Sequence[Stage] = ()
         if cached := config.cache:
             cache = keep("cache", lambda: Cache(cached, cluster, reviews, metrics), start=Start.WHEN_ALONE)
         if make_owners := embedding.owners:

@@ -1,11 +1,11 @@
 """What our own programs give a gateway in place of files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kubefront.cache import Cache
 from kubefront.client.cluster import Cluster
-from kubefront.client.credentials import Credentials
+from kubefront.client.login import Credentials
 from kubefront.kube.exchange import Stage
 
 
@@ -15,6 +15,6 @@ class Embedding:
 
     certificate: tuple[bytes, bytes] | None = field(default=None, repr=False)  # and its key, in PEM
     authenticate: Stage | None = None  # must set `user`, `caller` and `claimed`
-    owners: Callable[[Cluster, Cache | None], Stage] | None = None
+    owners: Callable[[Cluster, Cache | None], Sequence[Stage]] | None = None
     lazy: bool = False  # connect to each cluster on its first request
     credentials: Mapping[str, Credentials] = field(default_factory=dict)  # by cluster name

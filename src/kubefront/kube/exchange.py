@@ -155,11 +155,6 @@ class Request:
         return f"{self._raw_path}?{query}" if query else self._raw_path
 
     @property
-    def uri(self) -> str:
-        """The target as the client sent it."""
-        return self.incoming.target
-
-    @property
     def info(self) -> RequestInfo:
         info = self._info
         if info is None:

@@ -21,9 +21,8 @@ _STREAMED = frozenset({"attach", "exec", "log", "portforward", "proxy"})
 class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     """For a request that names no resource, `verb` is the HTTP method in lower case.
 
-    `name` is also set for a list or watch whose field selector asks for one name. `legacy_watch` marks the
-    `/watch/` path form. Its selectors are left empty, as they are for authorization, yet the server applies
-    those in the query.
+    `name` is also set for a list or watch whose field selector asks for one name. In the `/watch/` path
+    form the selectors are left empty, as they are for authorization, yet the server applies the query's.
     """
 
     is_resource: bool = False
@@ -38,7 +37,6 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     label_selector: str = ""
     field_selector: str = ""
     long_running: bool = False
-    legacy_watch: bool = False
 
 
 def request_info(method: str, path: str, query: Query) -> RequestInfo:
@@ -94,7 +92,6 @@ def request_info(method: str, path: str, query: Query) -> RequestInfo:
         labels,
         fields,
         verb_in_path or verb == "watch" or subresource in _STREAMED,
-        verb_in_path and verb == "watch",
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from kubefront.client.cluster import Cluster
-from kubefront.client.credentials import Credentials
+from kubefront.client.login import Credentials
 from kubefront.config import ConfigError, ListenConfig
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.meta import OwnerReference

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,10 +15,10 @@ import msgspec
 from kubefront.cache import Cache
 from kubefront.client.catalog import Resource
 from kubefront.client.cluster import Cluster
-from kubefront.client.credentials import Credentials
+from kubefront.client.login import Credentials
 from kubefront.config import CacheConfig, ClusterConfig, Config, ConfigError, ListenConfig, Match
 from kubefront.gateway import Embedding, embed
-from kubefront.kube.exchange import Handler, Request, Response, Stage
+from kubefront.kube.exchange import Stage
 from kubefront.kube.user import AUTHENTICATED
 from kubefront.owners import OwnerId, OwnerLogin
 from kubefront.owners.credential import encode_owner
@@ -92,9 +92,9 @@ async def listen(
     """Serve with the rights of `credentials`. `stages` run after the login, and `filters` after them."""
     parts: list[tuple[Cluster, Cache | None]] = []
 
-    def owners(cluster: Cluster, cache: Cache | None) -> Stage:
+    def owners(cluster: Cluster, cache: Cache | None) -> Sequence[Stage]:
         parts.append((cluster, cache))
-        return partial(_run_stages, tuple(stages(cluster, cache)))
+        return stages(cluster, cache)
 
     login = OwnerLogin()
     certificate, key = await asyncio.to_thread(self_signed, {address.host, "localhost"})
@@ -115,13 +115,3 @@ async def find_kind(cluster: Cluster, name: str) -> Resource:
     if resource is None:
         raise ConfigError(f"the cluster has no kind named {name!r}; if it is a custom one, install its CRD")
     return resource
-
-
-def _run_stages(stages: tuple[Stage, ...], request: Request, call_next: Handler) -> Awaitable[Response]:
-    for stage in reversed(stages):
-        call_next = partial(_call, stage, call_next)
-    return call_next(request)
-
-
-def _call(stage: Stage, call_next: Handler, request: Request) -> Awaitable[Response]:
-    return stage(request, call_next)

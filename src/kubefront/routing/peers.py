@@ -7,7 +7,8 @@ from typing import Any
 
 from kubefront.client.cluster import Cluster
 from kubefront.client.dispatch import failure, may_repeat, try_later
-from kubefront.client.forward import Identity, forward
+from kubefront.client.forward import forward
+from kubefront.client.identity import Identity
 from kubefront.client.servers import Health, Server
 from kubefront.config import ClusterConfig
 from kubefront.kube.exchange import Request, Response

@@ -48,11 +48,6 @@ class Memo(Generic[K, V]):
     def forget(self, key: K) -> None:
         self._entries.pop(key, None)
 
-    def clear(self) -> None:
-        """Forget everything. Loads in progress still answer their callers, but are not remembered."""
-        self._entries.clear()
-        self._flights.clear()
-
     async def get(self, key: K, load: Callable[[], Awaitable[tuple[V, float]]]) -> V:
         """The remembered value, or else the one that `load` returns along with its lifetime in seconds.
 

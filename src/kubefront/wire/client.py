@@ -15,7 +15,7 @@ from kubefront.wire.http1.client import Http1Client, Unanswered
 from kubefront.wire.http2.client import Http2Client
 from kubefront.wire.limits import Limits
 from kubefront.wire.message import Response
-from kubefront.wire.origin import Origin as Origin
+from kubefront.wire.origin import Origin
 from kubefront.wire.resets import LostResets
 from kubefront.wire.tls import ClientTLS
 from kubefront.wire.transport import Undecided, be_quiet_about_peers, speaks_http2
