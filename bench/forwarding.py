@@ -9,6 +9,7 @@ from functools import partial
 
 from bench import proxies
 from bench.harness import MB, BenchError, PeakMemory, Row, medians, rss
+from kubefront.kube.target import MAX_REMEMBERED_LENGTH
 
 POD = "/api/v1/namespaces/default/pods/web"
 PODS = "/api/v1/namespaces/default/pods"
@@ -33,6 +34,7 @@ def run(bench):
     if bench.wants("get-http1"):
         targets = {"kubectl proxy": (0.5, 0.5), "Caddy": (0.65, 0.65), "nginx": (None, 1.5)}
         yield from _small(bench, contenders, len(pod), targets, http2=False)
+        yield _never_remembered(bench, contenders, len(pod))
     if bench.wants("get-http2"):
         yield from _small(bench, with_http2, len(pod), {"Caddy": (1.2, 1), "nginx": (None, None)}, http2=True)
     if bench.wants("list"):
@@ -55,6 +57,15 @@ def _small(bench, contenders, size, targets, http2):
         yield Row(
             f"{work}: memory", rss(contenders[PLAIN].process), "MB", peer, rss(contenders[peer].process)
         )
+
+
+def _never_remembered(bench, contenders, size):
+    """The other rows repeat one target, which kubefront parses only once."""
+    target = f"{POD}?filler={'x' * MAX_REMEMBERED_LENGTH}"
+    two = {name: contenders[name] for name in (PLAIN, "Caddy")}
+    loads = _measure(bench, two, target, size, bench.scale(10_000, 4000), clients=16)
+    cpu = loads[PLAIN].cpu * 1e6, "µs", "Caddy", loads["Caddy"].cpu * 1e6
+    return Row("5 KB GET, HTTP/1.1, target parsed anew: CPU", *cpu)
 
 
 def _large(bench, contenders, size, http2):

@@ -1,13 +1,17 @@
+import asyncio
 import json
 import os
+import re
 import stat
 from datetime import datetime
 
 import pytest
 
 from kubefront.config import AuditConfig, ConfigError
+from kubefront.kube.exchange import Request
 from kubefront.observe.audit import AppendFile, AuditLog
 from kubefront.runtime.metrics import Metrics
+from kubefront.runtime.tasks import Tasks
 from tests.support import eventually, unique
 
 NAMESPACE = "/api/v1/namespaces/default"
@@ -129,3 +133,15 @@ def test_a_file_that_cannot_be_written_is_an_error_at_start(tmp_path):
     for path in (tmp_path, tmp_path / "absent" / "audit.log"):
         with pytest.raises(ConfigError, match=f"cannot write to {path}"):
             AuditLog(AuditConfig(file=path), Metrics())
+
+
+async def test_a_time_on_the_whole_second_keeps_its_six_digits(file):
+    log, request = AuditLog(AuditConfig(file=file), Metrics()), Request.build("GET", "/version")
+    request.started = 86400.0
+    log.record(request)
+    async with Tasks() as tasks:
+        tasks.spawn(log.run(), "audit")
+        await asyncio.sleep(0)
+    assert re.fullmatch(
+        r"1970-01-02T00:00:00\.\d{6}Z", json.loads(file.read_text())["requestReceivedTimestamp"]
+    )

@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
+from operator import attrgetter
 
 from kubefront.cache.codecs import Codec, ListMeta
 from kubefront.cache.pages import encode_token
@@ -20,6 +21,7 @@ CHUNK_BYTES = 256 << 10
 WHOLE_BYTES = 2 * CHUNK_BYTES
 GZIP_LEVEL = 1  # the API server's
 _SCAN_STEP = 250
+_data = attrgetter("data")
 
 
 def answer_get(request: Request, codec: Codec, entry: Entry) -> Response:
@@ -36,7 +38,7 @@ async def answer_list(request: Request, codec: Codec, store: Store, read: Read) 
         token = encode_token(version, entries[limit - 1].key.removeprefix(selection.prefix))
         list_meta = ListMeta(version, token, None if selection.filters else len(entries) - limit)
         del entries[limit:]
-    items = [entry.data for entry in entries]
+    items = list(map(_data, entries))
     size = sum(map(len, items))
     head, tail = codec.around_items(list_meta, size)
     # The head and tail are glued to their neighbours, so that each chunk is made by one join.

@@ -4,6 +4,7 @@ Whatever is unknown, odd or invalid raises Miss, so the API server stays the one
 """
 
 import re
+from functools import lru_cache
 
 import msgspec
 
@@ -13,9 +14,11 @@ from kubefront.cache.misses import Miss, Reason
 from kubefront.cache.pages import decode_token
 from kubefront.cache.selection import Selection, key_of, select
 from kubefront.client.catalog import Resource
+from kubefront.kube.discovery import version_path
 from kubefront.kube.exchange import Request
 from kubefront.kube.info import is_true
 from kubefront.kube.query import Query
+from kubefront.kube.target import MAX_REMEMBERED, MAX_REMEMBERED_LENGTH, Target, read_target
 
 _COMMON = frozenset({"resourceVersion", "timeout", "labelSelector", "fieldSelector"})
 _COLLECTION = _COMMON | {"watch", "limit", "timeoutSeconds", "allowWatchBookmarks", "resourceVersionMatch"}
@@ -50,20 +53,27 @@ def wants_most_recent(query: Query) -> bool:
 
 
 def parse_read(request: Request, resource: Resource) -> Read:
-    info, query = request.info, request.query
-    _check_form(request, resource)
-    accept = request.headers.fields.get("accept", "")
-    chosen = negotiate(accept, listing=info.verb == "list", custom=resource.custom)
+    """Equal requests share the result, so nobody may change it."""
+    if request.method != "GET" or request.upgrade:
+        raise Miss(Reason.OPTIONS)
+    target, accept = request.target, request.headers.fields.get("accept", "")
+    parse = _remembered if len(target) + len(accept) <= MAX_REMEMBERED_LENGTH else _parse
+    return parse(target, accept, resource.namespaced, resource.custom)
+
+
+def _parse(text: str, accept: str, namespaced: bool, custom: bool) -> Read:
+    target = read_target("GET", text)
+    info, query = target.info, target.query
+    _check_form(target, namespaced)
+    chosen = negotiate(accept, listing=info.verb == "list", custom=custom)
     if chosen is None:
         raise Miss(Reason.FORMAT)
     read = Read(chosen, _number(query, "resourceVersion") if query.get("resourceVersion") else None)
     if info.verb == "get":  # It ignores selectors.
         return read
-    field_names = () if chosen.metadata_only else tuple(selectable_fields(resource.group, resource.name))
+    field_names = () if chosen.metadata_only else tuple(selectable_fields(info.group, info.resource))
     namespace = info.namespace
-    read.selection = select(
-        namespace, resource.namespaced, info.label_selector, info.field_selector, field_names
-    )
+    read.selection = select(namespace, namespaced, info.label_selector, info.field_selector, field_names)
     read.limit, read.timeout = _number(query, "limit"), _number(query, "timeoutSeconds")
     if info.verb == "watch":
         _read_watch_options(read, query)
@@ -72,20 +82,22 @@ def parse_read(request: Request, resource: Resource) -> Read:
     return read
 
 
-def _check_form(request: Request, resource: Resource) -> None:
-    info, query = request.info, request.query
-    path = resource.path(info.namespace)
+_remembered = lru_cache(MAX_REMEMBERED)(_parse)
+
+
+def _check_form(target: Target, namespaced: bool) -> None:
+    info, query = target.info, target.query
+    scope = f"/namespaces/{info.namespace}" if info.namespace and namespaced else ""
+    path = f"{version_path(info.group, info.version)}{scope}/{info.resource}"
     if info.verb == "get":
         path = f"{path}/{info.name}"
     timeout = query.get("timeout")
     if (
-        request.method != "GET"
-        or request.upgrade
-        or request.path != path
-        or "%" in request.raw_path.replace("%3A", "")  # Names of roles have colons.
+        target.path != path
+        or "%" in target.raw_path.replace("%3A", "")  # Names of roles have colons.
         or not _PARAMETERS[info.verb].issuperset(query)
         or (timeout and not _DURATION.fullmatch(timeout))
-        or (info.verb == "get" and resource.namespaced and not info.namespace)
+        or (info.verb == "get" and namespaced and not info.namespace)
     ):
         raise Miss(Reason.OPTIONS)
 

@@ -120,7 +120,8 @@ class Cache:
             if view.informer.error is not None:
                 raise Miss(Reason.NOT_READY)
         attributes = Attributes.of(info)
-        await self._authorize(request, attributes)
+        if self._reviews is None or not self._reviews.peek(request.user, attributes):
+            await self._authorize(request, attributes)
 
         if view is None and request.explaining:
             request.note("cache", "answered from memory, once an informer has listed this kind and caught up")
@@ -160,12 +161,10 @@ class Cache:
             if request.user is not request.caller:
                 raise Miss(Reason.REVIEW_FAILED)
             return
-        decision = self._reviews.peek(request.user, attributes)
-        if decision is None:
-            try:
-                decision = await self._reviews.check(request.user, attributes)
-            except (StatusError, UpstreamError):
-                raise Miss(Reason.REVIEW_FAILED) from None
+        try:
+            decision = await self._reviews.check(request.user, attributes)
+        except (StatusError, UpstreamError):
+            raise Miss(Reason.REVIEW_FAILED) from None
         if not decision.allowed:
             raise Miss(Reason.DENIED)
 
@@ -173,7 +172,7 @@ class Cache:
         if self._reviews is None:
             return True
         try:
-            return bool(self._reviews.peek(user, attributes) or await self._reviews.check(user, attributes))
+            return bool(await self._reviews.check(user, attributes))
         except (StatusError, UpstreamError):
             return False
 

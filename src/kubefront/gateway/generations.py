@@ -30,7 +30,7 @@ class _Generation:
     @property
     def answering(self) -> bool:
         """Whether a request still waits for its answer to begin."""
-        return any(not request.status for request in self.open)
+        return any(not request.incoming.status for request in self.open)
 
     def parts_in_use(self) -> list[Part]:
         """Of a retired chain. A cache is large, so a forwarded stream does not keep it."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from kubefront.kube.info import RequestInfo, request_info
-from kubefront.kube.paths import decode_path, encode_path
+from kubefront.kube.paths import encode_path
 from kubefront.kube.query import Query
 from kubefront.kube.status import StatusError
+from kubefront.kube.target import read_target
 from kubefront.kube.user import ANONYMOUS, User
 from kubefront.wire import message
 from kubefront.wire.body import Body, Inflow, read_all
@@ -20,7 +20,7 @@ from kubefront.wire.message import Incoming, Peer
 
 MAX_BODY_BYTES = 4 << 20  # the API server takes 3 MiB
 BODY_SECONDS = 60
-_NO_QUERY = Query("")
+_new = object.__new__
 
 
 class Response(message.Response):
@@ -56,8 +56,9 @@ class Response(message.Response):
     @staticmethod
     def received(answer: message.Response) -> "Response":
         """An upstream's answer, as stages pass it on."""
-        response = Response(answer.status, answer.headers, answer.body)
-        response.tunnel = answer.tunnel
+        response = _new(Response)
+        response.status, response.headers = answer.status, answer.headers
+        response.body, response.tunnel = answer.body, answer.tunnel
         return response
 
 
@@ -73,35 +74,33 @@ class Request:
     stage judges the request that is sent. `docs/filters.md` lists the public members.
     """
 
-    cluster = ""
-    workspace = ""
-    route: object | None = None  # free for the stage that routes
-    audit_id = ""
-    user: User = ANONYMOUS  # whom the upstream sees
-    caller: User = ANONYMOUS  # who logged in
-    claimed: tuple[User, ...] = ()  # the caller and any `--as` user, before groups were dropped
-    token: str | None = None  # only if this cluster's TokenReview accepted it
-    server = ""
-    cache = ""
-    explaining = False
-    malformed: StatusError | None = None  # why the target could not be read
-
     def __init__(self, incoming: Incoming) -> None:
+        # No default lives on the class, where Python takes several times as long to find it.
         self.incoming = incoming
         self.started = time.time()
         self.headers = incoming.headers
         self.content = incoming.body
-        self.peer = incoming.peer
-        self.source = incoming.peer.address
-        self.upgrade = bool(incoming.upgrade)
-        self._method = incoming.method
-        self._info: RequestInfo | None = None
-        self._raw_path, _, query = incoming.target.partition("?")
+        self.peer = peer = incoming.peer
+        self.source = peer.address
+        self.upgrade = incoming.upgrade != ""
+        self.cluster = self.workspace = self.audit_id = self.server = self.cache = ""
+        self.route: object | None = None  # free for the stage that routes
+        self.user = ANONYMOUS  # whom the upstream sees
+        self.caller = ANONYMOUS  # who logged in
+        self.claimed: tuple[User, ...] = ()  # the caller and any `--as` user, before groups were dropped
+        self.token: str | None = None  # only if this cluster's TokenReview accepted it
+        self.explaining = False
+        self.malformed: StatusError | None = None  # why the target could not be read
         try:
-            self._path = decode_path(self._raw_path)
-            self._query = Query(query) if query else _NO_QUERY
+            self._aim(incoming.method, incoming.target)
         except StatusError as error:
-            self._path, self._query, self.malformed = "/", _NO_QUERY, error
+            self._aim(incoming.method, "/")
+            self.malformed = error
+
+    def _aim(self, method: str, target: str) -> None:
+        """Nothing else may set `target` or `info`. As properties they would cost every stage a call."""
+        self.target, self._raw_path, self._path, self._query, self.info = read_target(method, target)
+        self._method = method
 
     @staticmethod
     def build(
@@ -122,7 +121,7 @@ class Request:
     def method(self, method: str) -> None:
         if not TOKEN.fullmatch(method):
             raise ValueError(f"{method!r} is not an HTTP method")
-        self._method, self._info = method, None
+        self._aim(method, self.target)
 
     @property
     def path(self) -> str:
@@ -139,7 +138,7 @@ class Request:
 
     @raw_path.setter
     def raw_path(self, raw: str) -> None:
-        self._path, self._raw_path, self._info = decode_path(raw), raw, None
+        self._aim(self._method, f"{raw.replace('?', '%3F')}?{self._query.raw}")
 
     @property
     def query(self) -> Query:
@@ -147,19 +146,7 @@ class Request:
 
     @query.setter
     def query(self, query: Query) -> None:
-        self._query, self._info = query, None
-
-    @property
-    def target(self) -> str:
-        query = self._query.raw
-        return f"{self._raw_path}?{query}" if query else self._raw_path
-
-    @property
-    def info(self) -> RequestInfo:
-        info = self._info
-        if info is None:
-            info = self._info = request_info(self._method, self._path, self._query)
-        return info
+        self._aim(self._method, f"{self._raw_path}?{query.raw}")
 
     async def body(self) -> bytes:
         """The whole body. It is kept, so later stages and the upstream still get it."""
@@ -195,7 +182,7 @@ class Request:
     ) -> "Request":
         """A side request by the same caller to the same cluster, to hand to `call_next`."""
         side = copy.copy(self)
-        side.method, side.path, side.query = method, path, _NO_QUERY if query is None else query
+        side._aim(method, f"{encode_path(path)}?{'' if query is None else query.raw}")
         side.headers = headers.copy() if isinstance(headers, Headers) else Headers(headers)
         # The API server names a field manager after the user agent.
         for name in ("user-agent", "x-forwarded-for", "traceparent"):
@@ -207,14 +194,6 @@ class Request:
     def defer(self, callback: Callable[[], object]) -> None:
         """Call this once the answer is fully sent or the client has left."""
         self.incoming.deferred.append(callback)
-
-    @property
-    def status(self) -> int:
-        return self.incoming.status
-
-    @property
-    def sent(self) -> int:
-        return self.incoming.sent
 
     def explain(self) -> list[tuple[str, str]]:
         """Ask stages to say what they would do instead of doing it. Their notes go to the list."""

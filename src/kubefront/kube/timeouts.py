@@ -30,7 +30,7 @@ def time_allowed(info: RequestInfo, query: Query) -> float | None:
         return None
     if not info.is_resource and info.path.split("/", 2)[1] in ("api", "apis", "version"):
         return DISCOVERY_SECONDS
-    asked = query.get("timeout") if "timeout" in query.raw else None
+    asked = query.get("timeout")
     if asked and len(asked) < 100 and _DURATION.fullmatch(asked):
         seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(asked))
         if 0 < seconds < REQUEST_SECONDS:

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,7 +28,6 @@ class AuditLog:
             raise ConfigError(f"audit.file: cannot write to {path}")
         self._lines = LineWriter("audit", AppendFile(path).write, metrics)
         self._user = lru_cache(1024)(_user)
-        self._date_and_time = lru_cache(64)(_date_and_time)
 
     def record(self, request: Request, started_status: int | None = None) -> None:
         """Queue the event for a request that has ended, or for a long-running one whose answer has begun."""
@@ -44,8 +44,8 @@ class AuditLog:
             self._user(request.caller) if request.claimed else _User(),
             (peer,) if source == peer else (source, peer),
             {"metadata": {}, "code": started_status or incoming.status},
-            self._timestamp(request.started),
-            self._timestamp(time.time()),
+            _timestamp(request.started),
+            _timestamp(time.time()),
             _Annotations(request.cluster, request.workspace, request.server, request.cache),
             request.headers.fields.get("user-agent", "")[:MAX_USER_AGENT].partition("\n")[0],
         )
@@ -56,9 +56,6 @@ class AuditLog:
         if request.user is not request.caller:
             event.impersonated_user = _user(request.user)
         self._lines.add(_encode(event))
-
-    def _timestamp(self, seconds: float) -> str:
-        return f"{self._date_and_time(int(seconds))}.{str(int(seconds % 1 * 1e6)).zfill(6)}Z"
 
     async def run(self) -> None:
         await self._lines.run()
@@ -117,8 +114,8 @@ class _Event(msgspec.Struct, omit_defaults=True, rename="camel", tag_field="kind
     user: _User
     source_ips: tuple[str, ...] = msgspec.field(name="sourceIPs")
     response_status: dict[str, object]
-    request_received_timestamp: str
-    stage_timestamp: str
+    request_received_timestamp: datetime
+    stage_timestamp: datetime
     annotations: _Annotations
     user_agent: str = ""
     object_ref: _ObjectRef | None = None
@@ -129,8 +126,10 @@ def _user(user: User) -> _User:
     return _User(user.name, user.uid, user.groups, dict(user.extra))
 
 
-def _date_and_time(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+def _timestamp(seconds: float) -> datetime:
+    """A whole second would be written without the six digits that Kubernetes insists on."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment if moment.microsecond else moment.replace(microsecond=1)
 
 
 def _encode(event: _Event) -> bytes:

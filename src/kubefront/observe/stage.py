@@ -7,8 +7,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 
 from kubefront.kube.exchange import Handler, Request, Response
-from kubefront.kube.info import RequestInfo
-from kubefront.kube.status import StatusError
 from kubefront.observe.audit import AuditLog
 from kubefront.observe.failures import answer_for
 from kubefront.runtime.metrics import Metrics
@@ -51,7 +49,7 @@ class Observe:
         return response
 
     def _streaming(self, request: Request, response: Response) -> None:
-        info = _info(request)
+        info = request.info
         if info.long_running:
             watch = info.verb == "watch"
             request.incoming.endless = watch
@@ -61,7 +59,7 @@ class Observe:
 
     def _finished(self, request: Request, began: float) -> None:
         seconds = time.monotonic() - began
-        incoming, info = request.incoming, _info(request)
+        incoming, info = request.incoming, request.info
         incoming.status = incoming.status or CLIENT_LEFT
         verb = info.verb if info.verb in _VERBS else "other"
         self._requests[request.cluster, verb, incoming.status] += 1
@@ -78,12 +76,3 @@ def _uuids() -> Iterator[str]:
     endings = [f"{number:02x}" for number in range(256)]
     while True:
         yield from map(str(uuid.uuid4())[:-2].__add__, endings)
-
-
-def _info(request: Request) -> RequestInfo:
-    """Makes sure that `request.info` can be read from here on, even if the path means nothing."""
-    try:
-        return request.info
-    except StatusError:
-        request.path = "/"
-        return request.info

@@ -22,6 +22,8 @@ HOP_BY_HOP = frozenset(
 )
 TOKEN = re.compile(r"[0-9A-Za-z!#$%&'*+.^_`|~-]+")
 _VISIBLE_ASCII = bytes(range(0x21, 0x7F))
+_MAX_KEPT_NAME = 64
+_MAX_KEPT_NAMES = 1024
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -44,7 +46,7 @@ class Headers:
     @staticmethod
     def of(fields: dict[str, str]) -> "Headers":
         """Wrap fields that are already checked."""
-        headers = Headers.__new__(Headers)
+        headers = object.__new__(Headers)
         headers.fields = fields
         return headers
 
@@ -110,10 +112,25 @@ def _checked(name: str, value: str) -> str:
     return name.lower()
 
 
+class _Names(dict[bytes, str]):
+    """Header names in lower case. The same few come all the time, and one that is kept keeps its hash."""
+
+    def __missing__(self, raw: bytes) -> str:
+        name = raw.decode().lower()
+        if len(raw) <= _MAX_KEPT_NAME:
+            if len(self) >= _MAX_KEPT_NAMES:
+                self.clear()
+            self[raw] = name
+        return name
+
+
+_NAMES = _Names()
+
+
 def decode_fields(pairs: Sequence[tuple[bytes, bytes]]) -> dict[str, str]:
     """Turn the names and values that a parser has checked into `Headers.fields`."""
     try:
-        fields = {name.decode().lower(): value.rstrip().decode() for name, value in pairs}
+        fields = {_NAMES[name]: value.rstrip().decode() for name, value in pairs}
         if len(fields) == len(pairs):
             return fields
     except UnicodeDecodeError:

@@ -57,10 +57,11 @@ class Activity:
         step = self._step
         step.requests += 1
         cost.requests += 1
-        cost.sent += request.sent
-        if request.status >= 500:
+        incoming = request.incoming
+        cost.sent += incoming.sent
+        if incoming.status >= 500:
             step.errors += 1
-        elif request.status in (401, 403, 429):
+        elif incoming.status in (401, 403, 429):
             cost.refused += 1
         # How long a watch or a shell stayed open says nothing of how fast it was served.
         if not request.info.long_running:

@@ -48,7 +48,8 @@ class Scopes:
             info = msgspec.structs.replace(info, resource="pods", subresource="binding", name="")
         scopes = self._applying(request, info)
         if not scopes:
-            request.note("scopes", "no scope applies")
+            if request.explaining:
+                request.note("scopes", "no scope applies")
             return call_next(request)
 
         selector = scopes[0].text if len(scopes) == 1 else ",".join(scope.text for scope in scopes)
