@@ -46,15 +46,20 @@ async def _idle(bench, http2, protocol):
     memory, connections = [], []
     with _contenders(bench) as both:
         for proxy in both:
+            before = _upstream_connections(bench, proxy)
             async with Watchers(bench, proxy.url, path, count, streams=50 if http2 else None):
                 memory.append(rss(proxy.process))
-                sockets = psutil.Process(proxy.process.pid).net_connections("tcp")
-                connections.append(sum(s.raddr[1:] == (bench.plane.servers[0].port,) for s in sockets))
+                connections.append(len(_upstream_connections(bench, proxy) - before))
     work = f"{count:,} idle watches, {protocol}"
     return [
         Row(f"{work}: memory", memory[0], "MB", "Caddy", memory[1], at_most=1),
-        Row(f"{work}: upstream connections", connections[0], at_most=50),
+        Row(f"{work}: new upstream connections", connections[0], at_most=50),
     ]
+
+
+def _upstream_connections(bench, proxy):
+    sockets = psutil.Process(proxy.process.pid).net_connections("tcp")
+    return {socket.laddr for socket in sockets if socket.raddr[1:] == (bench.plane.servers[0].port,)}
 
 
 async def _events(bench, http2, protocol):
