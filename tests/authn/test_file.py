@@ -190,5 +190,6 @@ async def test_deep_nesting_is_refused(offline):
     issuer, issuers = offline
     deep = b'{"iss":"%s/cel","x":%s}' % (issuer.url.encode(), b"[" * 20_000 + b"]" * 20_000)
     assert not await verdict(issuers, f"e30.{encode(deep)}.AA")
-    nested = json.loads("[" * 600 + "]" * 600)
-    assert not await verdict(issuers, issuer.token("/cel", email="a@example.com", x=nested))
+    for depth, accepted in ((100, True), (101, False), (600, False)):
+        token = issuer.token("/cel", email="a@example.com", x=json.loads("[" * depth + "]" * depth))
+        assert bool(await verdict(issuers, token)) == accepted

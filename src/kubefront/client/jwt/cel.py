@@ -9,6 +9,7 @@ from kubefront.client.jwt.token import TokenRefused
 
 Variable = Literal["claims", "user"]
 
+_MAX_DEPTH = 100
 _USER_FIELDS = frozenset({"username", "uid", "groups", "extra"})
 _QUOTED = re.compile(r'''"""(?s:.*?)"""|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//.*''')
 # Kubernetes lets `claims.a__dot__b` stand for the claim `a.b`, and `claims.__if__` for a reserved word.
@@ -55,16 +56,22 @@ class Expression:
             problem = str(error)
         raise TokenRefused(f"the expression {self.source!r} failed: {problem[:200]!r}")
 
-    def _prepare(self, value: Any) -> Any:
+    def _prepare(self, value: Any, depth: int = 0) -> Any:
         """JSON as Kubernetes shows it to CEL, where every number is a double."""
+        if depth > _MAX_DEPTH:
+            raise TokenRefused(f"a claim is nested more than {_MAX_DEPTH} deep")
         if isinstance(value, str):
             if "\0" in value:  # The library would cut the string there, and so see another name.
                 raise TokenRefused("a claim holds a control character")
             return value
         if isinstance(value, list):
-            return [self._prepare(item) for item in value]
+            return [self._prepare(item, depth + 1) for item in value]
         if isinstance(value, dict):
-            fields = {self._prepare(k): self._prepare(v) for k, v in value.items() if k not in self._aliases}
+            fields = {
+                self._prepare(k): self._prepare(v, depth + 1)
+                for k, v in value.items()
+                if k not in self._aliases
+            }
             return fields | {alias: fields[name] for alias, name in self._aliases.items() if name in fields}
         return float(value) if type(value) is int else value
 
