@@ -24,6 +24,7 @@ from tests.cache.helpers import (
     version_of,
     widget,
 )
+from tests.support import Plane
 
 LABELS = {"role": ["a", "b", "c", ""], "v": ["1.1.0", "2"], "example.com/rank": ["1", "5", "10", "x"]}
 LABEL_TERMS = [
@@ -36,6 +37,13 @@ POD_TERMS = [
     *("status.phase!=Failed", "spec.hostNetwork=false", "spec.restartPolicy=Never"),
 ]
 ROUNDS, WRITES, LISTS, WATCHES = 3, 30, 8, 5
+
+
+@pytest.fixture(scope="module")
+def plane():
+    """Other tests' objects would fill the lists of all namespaces, and outlast the brief watches."""
+    with Plane() as plane:
+        yield plane
 
 
 class World:

@@ -44,7 +44,8 @@ def test_metric_labels_do_not_grow_with_callers_text(run_gateway):
 def test_the_log_is_json_lines_without_secrets(spawn_gateway, plane, namespace):
     gateway, token = spawn_gateway(), plane.token(namespace, "robot")
     gateway.client(None, token=token).get("/api/v1/pods?command=hunter2", headers={"Audit-ID": b'"}\xff'})
-    gateway.client(None, token="hunter2").get("/api/v1/watch")
+    for path in ("/api/v1/pods", "/api/v1/watch"):
+        gateway.client(None, token="hunter2").get(path)
     gateway.client().post(
         f"/api/v1/namespaces/{namespace}/secrets",
         json={"metadata": {"name": "s"}, "stringData": {"a": "hunter2"}},
@@ -54,7 +55,8 @@ def test_the_log_is_json_lines_without_secrets(spawn_gateway, plane, namespace):
     lines = [line for line in map(json.loads, output.splitlines()) if "code" in line]
     assert [(line["user"], line["code"], line["path"]) for line in lines] == [
         (f"system:serviceaccount:{namespace}:robot", 403, "/api/v1/pods"),
-        ("system:anonymous", 401, "/api/v1/watch"),
+        ("system:anonymous", 401, "/api/v1/pods"),
+        ("system:anonymous", 400, "/api/v1/watch"),
         ("admin", 201, f"/api/v1/namespaces/{namespace}/secrets"),
     ]
     assert token not in output

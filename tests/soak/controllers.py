@@ -43,7 +43,7 @@ class Controllers:
         self._witness.request("POST", f"{self._core}/secrets", {"metadata": metadata})
         self._secrets += 1
 
-    def finish(self, say):
+    def finish(self, say=print):
         """Stop the controller manager once it has caught up, and say what it got wrong."""
         self._scale(3)
         problems = self._await_pods(3)
