@@ -1,6 +1,7 @@
 """After random writes, the cache's answers and events are those of the API server, byte for byte."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -198,7 +199,9 @@ def test_answers_and_events_equal_the_api_servers(plane, run_gateway, cleanup, r
         assert ours.response.headers["content-type"] == theirs.response.headers["content-type"]
         assert list(ours.frames) == frames, ours.response.url
 
-    gateway.call(gateway.gateway.drain())  # It ends the watches, so an event too many would show.
+    # A drain ends the watches, so an event too many would show. It waits until they are read.
+    drain = cleanup.enter_context(ThreadPoolExecutor(1)).submit(gateway.call, gateway.gateway.drain())
     for ours, frames in zip(live, expected, strict=False):
         assert ours.hit
         assert list(ours.frames) == frames, ours.response.url
+    drain.result()
