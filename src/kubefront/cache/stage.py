@@ -172,7 +172,7 @@ class Cache:
         if self._reviews is None:
             return True
         try:
-            return bool(await self._reviews.check(user, attributes))
+            return bool(self._reviews.peek(user, attributes) or await self._reviews.check(user, attributes))
         except (StatusError, UpstreamError):
             return False
 

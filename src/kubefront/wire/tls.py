@@ -54,6 +54,8 @@ def server_context(cert: bytes, key: bytes, client_cas: bytes = b"") -> ssl.SSLC
     # A resumed session would carry no certificate chain, and outlive the removal of a CA.
     context.options |= ssl.OP_NO_TICKET | ssl.OP_NO_RENEGOTIATION
     context.num_tickets = 0
+    # Clients know which cipher is cheap for them. OpenSSL's own first choice, AES-256, is the dearer one.
+    context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
     _present(context, cert, key)
     if client_cas:
         _trust(context, client_cas)

@@ -47,6 +47,17 @@ def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
     return HEAD.pack(len(payload) << 8 | kind, flags, stream) + payload
 
 
+def data_frames(stream: int, data: memoryview, frame_size: int, end: bool) -> bytes:
+    """`data`, which is not empty, in as few frames as will hold it."""
+    last = (len(data) - 1) // frame_size * frame_size
+    full = HEAD.pack(frame_size << 8 | DATA, 0, stream)
+    parts: list[bytes | memoryview] = []
+    for at in range(0, last, frame_size):
+        parts += full, data[at : at + frame_size]
+    parts += HEAD.pack((len(data) - last) << 8 | DATA, END_STREAM if end else 0, stream), data[last:]
+    return b"".join(parts)
+
+
 def unpadded(payload: bytes) -> bytes:
     if not payload or payload[0] >= len(payload):
         raise Violation(PROTOCOL_ERROR, "more padding than payload")

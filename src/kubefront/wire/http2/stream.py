@@ -11,6 +11,7 @@ from kubefront.wire.errors import BadMessage
 from kubefront.wire.http2 import frames
 from kubefront.wire.http2.frames import DATA, END_STREAM, HEAD, WINDOW_UPDATE, WORD, frame
 
+_BURST = 256 << 10  # framed in one go, before the connection is asked again whether it is full
 RECEIVE_WINDOW = 256 << 10
 
 
@@ -81,7 +82,7 @@ class Stream:
     def flush(self) -> None:
         link, pending = self.link, self._pending
         while pending and not link.paused:
-            size = min(len(pending[0]), self.send_window, link.send_window, link.frame_size)
+            size = min(len(pending[0]), self.send_window, link.send_window, _BURST)
             if size <= 0:
                 break
             piece = pending.popleft()
@@ -91,8 +92,7 @@ class Stream:
             link.send_window -= size
             self.blocked_since = 0.0
             self.sent_end = self._end_pending and not pending
-            link.send(HEAD.pack(size << 8 | DATA, END_STREAM if self.sent_end else 0, self.id))
-            link.send(piece[:size])
+            link.send(frames.data_frames(self.id, piece[:size], link.frame_size, self.sent_end))
         if pending or link.paused:
             self._wait()
         else:
