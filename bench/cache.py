@@ -7,6 +7,7 @@ import asyncio
 import concurrent.futures
 import http.client
 import re
+import statistics
 import time
 from functools import partial
 from urllib.parse import urlsplit
@@ -63,7 +64,7 @@ class Race:
         size = len(self.client.get(ONE, headers={"Accept": media_type}).content) * count / 1e6
         return Row(title, growth, "MB", "objects' bytes", size, at_most=1.6)
 
-    def cpu(self, target, requests, rounds=3, **options):
+    def cpu(self, target, requests, rounds=9, **options):
         """Seconds of CPU per request, for the gateway and for the API server."""
 
         def measure(side, count):
@@ -92,9 +93,9 @@ def cpu_row(title, figures, times_less=None):
 
 def reads(race, count):
     protobuf, gzip = {"Accept": PROTOBUF}, {"Accept-Encoding": "gzip"}
-    yield cpu_row(f"LIST of all {count:,}", race.cpu(ALL, 4), 10)
-    yield cpu_row(f"LIST of all {count:,}, protobuf", race.cpu(ALL, 4, headers=protobuf))
-    yield cpu_row(f"LIST of all {count:,}, gzip", race.cpu(ALL, 2, headers=gzip))
+    yield cpu_row(f"LIST of all {count:,}", race.cpu(ALL, 4, rounds=3), 10)
+    yield cpu_row(f"LIST of all {count:,}, protobuf", race.cpu(ALL, 4, rounds=3, headers=protobuf))
+    yield cpu_row(f"LIST of all {count:,}, gzip", race.cpu(ALL, 2, rounds=3, headers=gzip))
     yield cpu_row("LIST of 50 by label", race.cpu(BY_LABEL, 200), 15)
     yield cpu_row("LIST of 50 by label, HTTP/2", race.cpu(BY_LABEL, 200, http2=True))
     yield cpu_row("GET of one", race.cpu(ONE, 3000), 3)
@@ -104,13 +105,13 @@ def reads(race, count):
 def larger_store(race, pods):
     """The same answers from a store ten times the size should cost the same."""
     small, requests = pods.count, {BY_LABEL: 200, ONE: 2000}
-    before = {target: race.cpu(target, count)[0] for target, count in requests.items()}
+    before = {target: race.cpu(target, count, rounds=3)[0] for target, count in requests.items()}
     race.gateway.process.kill()
     pods.grow_to(10 * small)
     race = Race(race.bench)
     yield race.memory(f"Memory for {pods.count:,} pods, JSON", JSON, pods.count)
     for title, target in (("LIST of 50 by label", BY_LABEL), ("GET of one", ONE)):
-        figures = race.cpu(target, requests[target])
+        figures = race.cpu(target, requests[target], rounds=3)
         title = f"{title}, {pods.count:,} stored"
         yield cpu_row(title, figures)
         peer = f"kubefront with {small:,}"
@@ -211,12 +212,16 @@ async def deliver(race, side, watchers, changes, gap):
 
 def fan_out(race, watchers):
     idle = uvloop.run(deliver(race, race.gateway, 1, 1, 0))[2]
-    for title, changes, gap, times_less in (("", 100, 0, 3), (", 200 ms apart,", 20, 0.2, None)):
+
+    def measure(changes, gap):
         ours, writing, upstream = uvloop.run(deliver(race, race.gateway, watchers, changes, gap))
         _, theirs, _ = uvloop.run(deliver(race, race.server, watchers, changes, gap))
         # The server's work on the writes themselves is no part of its fan-out.
-        yield cpu_row(
-            f"{changes} changes{title} to {watchers:,} watchers", (ours, theirs - writing), times_less
-        )
+        return ours, theirs - writing, upstream
+
+    for title, changes, gap, times_less in (("", 100, 0, 3), (", 200 ms apart,", 20, 0.2, None)):
+        rounds = [measure(changes, gap) for _ in range(3 if times_less else 1)]
+        *figures, upstream = map(statistics.median, zip(*rounds, strict=True))
+        yield cpu_row(f"{changes} changes{title} to {watchers:,} watchers", figures, times_less)
         if times_less:
             yield Row(f"Upstream watches for {watchers:,} watchers", upstream, "", "for one", idle, at_most=1)

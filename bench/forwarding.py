@@ -15,6 +15,8 @@ POD = "/api/v1/namespaces/default/pods/web"
 PODS = "/api/v1/namespaces/default/pods"
 PLAIN, FULL = "kubefront", "all features"
 LIST_ITEMS = 5000
+# Turns are short and many, because a shared machine changes its speed every few seconds.
+SMALL_TURN, LARGE_TURN = 3200, 4
 
 
 def run(bench):
@@ -45,7 +47,7 @@ def run(bench):
 def _small(bench, contenders, size, targets, http2):
     """`targets` has, for each peer, the bound on the plain gateway and on the one with all features."""
     shape = {"clients": 4, "streams": 8} if http2 else {"clients": 16}
-    loads = _measure(bench, contenders, POD, size, bench.scale(10_000, 4000), http2=http2, **shape)
+    loads = _measure(bench, contenders, POD, size, SMALL_TURN, http2=http2, **shape)
     work = f"5 KB GET, {_protocol(http2)}"
     for position, ours in enumerate((PLAIN, FULL)):
         for peer, bounds in targets.items():
@@ -63,7 +65,7 @@ def _never_remembered(bench, contenders, size):
     """The other rows repeat one target, which kubefront parses only once."""
     target = f"{POD}?filler={'x' * MAX_REMEMBERED_LENGTH}"
     two = {name: contenders[name] for name in (PLAIN, "Caddy")}
-    loads = _measure(bench, two, target, size, bench.scale(10_000, 4000), clients=16)
+    loads = _measure(bench, two, target, size, SMALL_TURN, clients=16)
     cpu = loads[PLAIN].cpu * 1e6, "µs", "Caddy", loads["Caddy"].cpu * 1e6
     return Row("5 KB GET, HTTP/1.1, target parsed anew: CPU", *cpu)
 
@@ -80,7 +82,7 @@ def _large(bench, contenders, size, http2):
             bench.h2load(gateway.url + PODS, 4, clients=1, http2=http2)
         yield Row(f"{_named(work, ours)}: memory growth", memory.growth, "MB", at_most=16)
 
-    loads = _measure(bench, contenders, PODS, size, bench.scale(10, 4), clients=1, http2=http2)
+    loads = _measure(bench, contenders, PODS, size, LARGE_TURN, clients=1, http2=http2)
     for ours in (PLAIN, FULL):
         cpu = loads[ours].cpu * 1e3, "ms", "nginx", loads["nginx"].cpu * 1e3
         yield Row(f"{_named(work, ours)}: CPU", *cpu, at_most=1.1)
@@ -94,7 +96,7 @@ def _measure(bench, contenders, path, size, requests, **shape):
         name: partial(bench.h2load, proxy.url + path, requests, process=proxy.process, **shape)
         for name, proxy in contenders.items()
     }
-    loads = medians(turns, bench.scale(5, 3))
+    loads = medians(turns, bench.scale(17, 3))
     for name, load in loads.items():
         if load.received != requests * size:
             raise BenchError(f"{name} passed {load.received} bytes of {path}, not {requests * size}")
