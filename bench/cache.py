@@ -219,7 +219,7 @@ def fan_out(race, watchers):
         # The server's work on the writes themselves is no part of its fan-out.
         return ours, theirs - writing, upstream
 
-    for title, changes, gap, times_less in (("", 100, 0, 3), (", 200 ms apart,", 20, 0.2, None)):
+    for title, changes, gap, times_less in (("", 100, 0, 3), (", 400 ms apart,", 20, 0.4, None)):
         rounds = [measure(changes, gap) for _ in range(3 if times_less else 1)]
         *figures, upstream = map(statistics.median, zip(*rounds, strict=True))
         yield cpu_row(f"{changes} changes{title} to {watchers:,} watchers", figures, times_less)

@@ -16,8 +16,8 @@ from kubefront.kube.watch import ADDED, DELETED, MODIFIED
 MAX_BACKLOG_BYTES = 16 << 20
 # A write to a socket costs more than the events in it. So waking many watchers is followed by a pause in
 # which events gather: none for a handful, and the longest from a thousand on.
-PAUSE_PER_WATCHER = 100e-6
-MAX_PAUSE = 0.1
+PAUSE_PER_WATCHER = 200e-6
+MAX_PAUSE = 0.2
 _WAKE_STEP = 25
 
 
