@@ -46,7 +46,9 @@ class Workload:
         users = (ADMIN, *TENANTS)
         workers = [kind(self, user, n) for kind in (Writer, Reader) for user in users for n in (0, 1)]
         workers.append(Reader(self, OUTSIDER, 0))
-        watchers = [Watcher(self, user, n) for user in users for n in (0, 1)]
+        watchers = [Watcher(self, user, n) for user in users for n in (0, 1, 2)]
+        for watcher in watchers[::3]:
+            watcher.forwarded = True
         start = self._witness.request("GET", self.path)["metadata"]["resourceVersion"]
         async with asyncio.TaskGroup() as group:
             following = [group.create_task(actor.run()) for actor in watchers]
@@ -228,6 +230,7 @@ class Watcher(Actor):
 
     restlessness = 1
     version = 0
+    forwarded = False
 
     def active(self):
         return True
@@ -251,6 +254,8 @@ class Watcher(Actor):
     async def _watch(self, stream):
         query = {"watch": 1, "allowWatchBookmarks": 1, "resourceVersion": stream.after}
         query["timeoutSeconds"] = self.random.choice([1, 3, 600])
+        if self.forwarded:
+            query["pretty"] = "false"  # The cache leaves alone what has a parameter unknown to it.
         # No time limit on reading: a watch that the gateway leaves hanging must show as stuck.
         timeout = httpx.Timeout(max(self.work.timeouts), read=None)
         url = stream.route.url + self.work.path
