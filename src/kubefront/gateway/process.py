@@ -19,7 +19,7 @@ _FILES_WANTED = 65_536
 _YOUNG_OBJECTS_PER_COLLECTION = 20_000
 _INTERRUPT_SECONDS = 3.0
 _TRIM_SECONDS = 30.0
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 async def serve(gateway: Gateway, started: Callable[[], object] = lambda: None) -> None:
@@ -75,6 +75,7 @@ def _tune_process() -> None:
         # By itself glibc returns a turn's buffers to the kernel, and faults them in again in the next.
         mallopt(_M_MMAP_THRESHOLD, 1 << 20)
         mallopt(_M_TRIM_THRESHOLD, 8 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # Each thread's own would keep that much too, out of the trim's reach.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _FILES_WANTED)
     if soft != resource.RLIM_INFINITY and soft < wanted:
