@@ -187,6 +187,20 @@ def test_a_request_held_up_through_an_unseen_restart_gets_no_false_refusal(
     assert peers[0].seen(f"{maps}$")
 
 
+def test_a_restart_between_two_health_checks_gives_no_false_refusal(upstream, start, maps, monkeypatch):
+    monkeypatch.setattr(dispatch, "_QUICK", 60)
+    monkeypatch.setattr(dispatch, "_PATIENCE", 60)
+    client = start(upstream).client()
+    message = 'User "gateway" cannot impersonate resource "users" in API group "" at the cluster scope'
+
+    def restart(call):
+        upstream.on("/readyz", lambda call: call.fail(403))
+        call.respond(403, {"kind": "Status", "code": 403, "message": message})
+
+    upstream.on(maps, restart)
+    assert_try_later(client.post(maps, json={"metadata": {"name": "new"}}))
+
+
 def test_a_refusal_is_not_believed_if_the_server_became_ready_meanwhile(upstream, start, maps):
     upstream.on("/readyz", lambda call: call.respond(500, b"[-]informer-sync failed: reason withheld\n"))
     gateway = start(upstream)

@@ -183,7 +183,8 @@ class Dispatcher:
         while the server restarted.
         """
         recovered = server.recovered_at > began
-        if server.healthy and not recovered and time.monotonic() - began < _QUICK:
+        trusted = server.healthy and not recovered and time.monotonic() - began < _QUICK
+        if trusted and not await _refuses_impersonation(response):
             return False
         if await _names_missing_object(response):
             return False
@@ -218,6 +219,11 @@ class Dispatcher:
 async def _names_missing_object(response: Response) -> bool:
     """Reads the answer. Only a server that knows the resource can name the object that it lacks."""
     return b'" not found' in await response.read() and response.status == 404
+
+
+async def _refuses_impersonation(response: Response) -> bool:
+    """So answers a server that restarted between two health checks, and has yet to load our role."""
+    return response.status == 403 and b" cannot impersonate resource " in await response.read()
 
 
 async def briefly(check: Awaitable[None]) -> None:
