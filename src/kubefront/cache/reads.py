@@ -14,7 +14,7 @@ from kubefront.cache.misses import Miss, Reason
 from kubefront.cache.pages import decode_token
 from kubefront.cache.selection import Selection, key_of, select
 from kubefront.client.catalog import Resource
-from kubefront.kube.discovery import version_path
+from kubefront.kube.discovery import collection_path
 from kubefront.kube.exchange import Request
 from kubefront.kube.info import is_true
 from kubefront.kube.query import Query
@@ -87,8 +87,7 @@ _remembered = lru_cache(MAX_REMEMBERED)(_parse)
 
 def _check_form(target: Target, namespaced: bool) -> None:
     info, query = target.info, target.query
-    scope = f"/namespaces/{info.namespace}" if info.namespace and namespaced else ""
-    path = f"{version_path(info.group, info.version)}{scope}/{info.resource}"
+    path = collection_path(info.group, info.version, info.resource, info.namespace if namespaced else "")
     if info.verb == "get":
         path = f"{path}/{info.name}"
     timeout = query.get("timeout")

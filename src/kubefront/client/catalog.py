@@ -8,7 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 
 from kubefront.client.routes import Routes
-from kubefront.kube.discovery import BUILT_IN_GROUPS, STALE, APIResource, group_version, version_path
+from kubefront.kube.discovery import (
+    BUILT_IN_GROUPS,
+    STALE,
+    APIResource,
+    collection_path,
+    group_version,
+)
 from kubefront.kube.status import StatusError
 
 log = logging.getLogger(__name__)
@@ -38,8 +44,7 @@ class Resource:
 
     def path(self, namespace: str = "") -> str:
         """The path of the collection, in one namespace or in all."""
-        scope = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
-        return f"{version_path(self.group, self.version)}{scope}/{self.name}"
+        return collection_path(self.group, self.version, self.name, namespace if self.namespaced else "")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -138,6 +138,11 @@ def group_version(group: str, version: str) -> str:
     return f"{group}/{version}" if group else version
 
 
+def collection_path(group: str, version: str, resource: str, namespace: str) -> str:
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"{version_path(group, version)}{scope}/{resource}"
+
+
 def version_path(group: str, version: str) -> str:
     return f"/apis/{group}/{version}" if group else f"/api/{version}"
 

@@ -22,8 +22,8 @@ from kubefront.runtime.tasks import Tasks
 # How long a write waits for the first list of its kind.
 START_SECONDS = 30
 # A watch that has had no dependents for this long is stopped.
-MAX_LATECOMERS = 100_000
 IDLE_SECONDS = 600
+MAX_LATECOMERS = 100_000
 
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")

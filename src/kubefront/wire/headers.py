@@ -137,7 +137,7 @@ def decode_fields(pairs: Sequence[tuple[bytes, bytes]]) -> dict[str, str]:
         pass
     grouped: dict[str, list[bytes]] = {}
     for name, value in pairs:
-        grouped.setdefault(name.decode().lower(), []).append(value.rstrip())
+        grouped.setdefault(_NAMES[name], []).append(value.rstrip())
     return {name: b"\n".join(values).decode("utf-8", "surrogateescape") for name, values in grouped.items()}
 
 
