@@ -6,7 +6,7 @@ import threading
 import httpx
 import pytest
 
-from kubefront.client import catalog, dispatch
+from kubefront.client import catalog, cluster, dispatch
 from kubefront.routing import monitor
 from tests.support import FaultyUpstream, eventually, unique
 from tests.support.documents import V2, aggregated_group, aggregated_list, listed
@@ -170,35 +170,32 @@ def test_a_refusal_from_a_starting_server_is_not_believed(upstream, start, maps,
 
 @pytest.mark.parametrize("alone", [True, False])
 @pytest.mark.parametrize("code", [403, 404])
-def test_a_request_held_up_through_an_unseen_restart_gets_no_false_refusal(
+def test_a_restart_between_two_health_checks_gives_no_false_refusal(
     peers, start, maps, monkeypatch, code, alone
 ):
-    monkeypatch.setattr(dispatch, "_QUICK", 0)
     monkeypatch.setattr(dispatch, "_PATIENCE", 60)
+    monkeypatch.setattr(monitor, "PROBE_PERIOD", 600)
+    monkeypatch.setattr(monitor, "LONE_PROBE_PERIOD", 600)
     client = start(*peers[: 1 if alone else 2]).client()
     assert client.get(f"{maps}/absent").status_code == 404
 
-    def restart(call):
-        peers[0].on("/readyz", lambda call: call.fail(403))
-        call.fail(code)
-
-    peers[0].on(f"{maps}$", restart)
+    # The stand-in closes each connection that it has relayed, so the next is new, as after a restart.
+    peers[0].on("/readyz", lambda call: call.fail(403))
+    peers[0].on(f"{maps}$", lambda call: call.fail(code))
     assert statuses(client, maps, 8) == ({503} if alone else {200})
     assert peers[0].seen(f"{maps}$")
 
 
-def test_a_restart_between_two_health_checks_gives_no_false_refusal(upstream, start, maps, monkeypatch):
-    monkeypatch.setattr(dispatch, "_QUICK", 60)
-    monkeypatch.setattr(dispatch, "_PATIENCE", 60)
-    client = start(upstream).client()
-    message = 'User "gateway" cannot impersonate resource "users" in API group "" at the cluster scope'
-
-    def restart(call):
-        upstream.on("/readyz", lambda call: call.fail(403))
-        call.respond(403, {"kind": "Status", "code": 403, "message": message})
-
-    upstream.on(maps, restart)
-    assert_try_later(client.post(maps, json={"metadata": {"name": "new"}}))
+def test_refusals_over_a_checked_connection_cost_no_further_check(run_gateway, maps, monkeypatch):
+    monkeypatch.setattr(monitor, "LONE_PROBE_PERIOD", 600)
+    checks = []
+    read_health = cluster.read_health
+    monkeypatch.setattr(cluster, "read_health", lambda *given: checks.append(1) or read_health(*given))
+    client = run_gateway().client("nobody")
+    at_start = len(checks)
+    assert statuses(client, maps, 50) == {403}
+    assert at_start > 0
+    assert len(checks) - at_start <= 5
 
 
 def test_a_refusal_is_not_believed_if_the_server_became_ready_meanwhile(upstream, start, maps):

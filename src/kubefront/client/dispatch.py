@@ -26,7 +26,6 @@ OPAQUE = frozenset({"attach", "exec", "portforward", "proxy"})
 
 _DOUBTFUL = frozenset({403, 404, 429, 503})
 _PATIENCE = 2.0
-_QUICK = 1.0  # no server restarts within an exchange this short
 
 Attempt = Callable[[Server], Awaitable[Response]]
 
@@ -179,12 +178,11 @@ class Dispatcher:
     async def answered_too_early(self, server: Server, began: float, response: Response) -> bool:
         """Whether this 403 or 404 may be from a server that had yet to load its roles and routes.
 
-        A healthy mark proves nothing after a long exchange: the request may have been held up on its way
-        while the server restarted.
+        A restart breaks every connection. So a healthy mark holds for those that are older than its check,
+        while a newer one may lead to a server that has restarted since.
         """
         recovered = server.recovered_at > began
-        trusted = server.healthy and not recovered and time.monotonic() - began < _QUICK
-        if trusted and not await _refuses_impersonation(response):
+        if server.healthy and not recovered and response.connected_at < server.probes.began:
             return False
         if await _names_missing_object(response):
             return False
@@ -219,11 +217,6 @@ class Dispatcher:
 async def _names_missing_object(response: Response) -> bool:
     """Reads the answer. Only a server that knows the resource can name the object that it lacks."""
     return b'" not found' in await response.read() and response.status == 404
-
-
-async def _refuses_impersonation(response: Response) -> bool:
-    """So answers a server that restarted between two health checks, and has yet to load our role."""
-    return response.status == 403 and b" cannot impersonate resource " in await response.read()
 
 
 async def briefly(check: Awaitable[None]) -> None:

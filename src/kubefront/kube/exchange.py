@@ -59,6 +59,7 @@ class Response(message.Response):
         response = _new(Response)
         response.status, response.headers = answer.status, answer.headers
         response.body, response.tunnel = answer.body, answer.tunnel
+        response.connected_at = answer.connected_at
         return response
 
 

@@ -44,7 +44,7 @@ class Incoming:
 class Response:
     """An answer. The wire sets `Content-Length` and the other framing headers itself."""
 
-    __slots__ = ("body", "headers", "status", "tunnel")
+    __slots__ = ("body", "connected_at", "headers", "status", "tunnel")
 
     def __init__(
         self, status: int = 200, headers: Headers | Mapping[str, str] | None = None, body: Body = b""
@@ -53,6 +53,7 @@ class Response:
         self.headers = headers if isinstance(headers, Headers) else Headers(headers)
         self.body = body
         self.tunnel: Tunnel | None = None
+        self.connected_at = 0.0  # of an upstream's answer: when its connection was made
 
     async def read(self, limit: int = MAX_READ_ANSWER) -> bytes:
         """Read the whole body and keep it as `body`. A compressed one stays compressed."""

@@ -1,6 +1,7 @@
 """Writing, as every HTTP connection does it."""
 
 import asyncio
+import time
 from typing import cast
 
 _FLUSH_BYTES = 128 << 10
@@ -16,6 +17,7 @@ class Outbox(asyncio.Protocol):
     def __init__(self) -> None:
         self.transport: asyncio.Transport = _Gone()
         self.loop = asyncio.get_running_loop()
+        self.connected_at = time.monotonic()
         self._out: list[bytes | memoryview] = []
         self._out_size = 0
 

@@ -134,6 +134,7 @@ class Http1Client(Http1Protocol):
         self._reusable = self.parser.should_keep_alive()
         self._until_close = fields.pop("transfer-encoding", None) is None and "content-length" not in fields
         self._response = Response(status, Headers.of(fields))
+        self._response.connected_at = self.connected_at
         if self._method == "HEAD":  # this parser would take the next answer for the body
             self._complete = True
         self._wake()

@@ -73,6 +73,7 @@ class Http2Client(Http2Protocol["_Call"]):
         response, call.response = call.response, None
         if response is None:
             raise call.error
+        response.connected_at = self.connected_at
         if call.inflow is not None:
             response.body = call.inflow.take() if call.inflow.complete else call.inflow
         return response
