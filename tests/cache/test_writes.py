@@ -287,3 +287,15 @@ def test_a_malformed_write_does_not_make_the_cache_list_again(
         return is_hit(client.get(path))
 
     eventually(is_hit_after_an_event, timeout=15)
+
+
+def test_a_write_whose_answer_is_nested_too_deeply_to_read(monkeypatch, client, plane, namespace):
+    group = plane.install_crd()
+    path = path_of("widgets", namespace, group)
+    hit(client, path, {})
+    monkeypatch.setattr(stage, "WRITE_SECONDS", 0.1)
+    nested = "[" * 9000 + "]" * 9000
+    body = f'{{"apiVersion":"{group}/v1","kind":"Widget","metadata":{{"name":"deep"}},"spec":{nested}}}'
+    assert client.post(path, content=body, headers={"Content-Type": JSON}).status_code == 201
+    assert '"name":"deep"' in ok(client.get(path)).text
+    ok(client.delete(f"{path}/deep"))
