@@ -79,3 +79,15 @@ def test_tokens_whose_key_the_server_would_refuse(key):
     assert decode_token(encode_token(7, "ns/name")) == (7, "ns/name\0")
     with pytest.raises(Miss):
         decode_token(encode_token(7 if key else 0, key))
+
+
+@pytest.mark.parametrize(("labels", "fields"), [(33, 0), (0, 33), (17, 16)])
+def test_a_selector_with_many_terms_is_left_to_the_server(labels, fields):
+    def selection(labels, fields):
+        label_text = ",".join(f"!k{number}" for number in range(labels))
+        field_text = ",".join(f"metadata.name!={number}" for number in range(fields))
+        return select("", True, label_text, field_text, ())
+
+    assert selection(16, 16).filters
+    with pytest.raises(Miss):
+        selection(labels, fields)

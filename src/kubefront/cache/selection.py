@@ -11,8 +11,9 @@ from kubefront.kube.selectors import Requirement, SelectorError, parse_fields, p
 
 # Where a condition finds the two values that are part of the key, beside indexes into `Entry.fields`.
 _NAME, _NAMESPACE = -1, -2
-# Every change is matched against each watcher's selectors, so a caller must not make that dear.
 MAX_SELECTOR_CHARACTERS = 4096
+# Every change is matched against each watcher's selectors with no pause, so a caller must not make that dear.
+MAX_SELECTOR_TERMS = 32
 
 
 class Entry(msgspec.Struct, gc=False, eq=False):
@@ -68,7 +69,7 @@ class Selection(NamedTuple):
 def select(
     namespace: str, namespaced: bool, label_text: str, field_text: str, field_names: tuple[str, ...]
 ) -> Selection:
-    """Raises Miss for a selector that is malformed, or that names a field which the cache does not hold."""
+    """Raises Miss for a selector that is malformed or long, or names a field that the cache does not hold."""
     if len(namespace) + len(label_text) + len(field_text) > MAX_SELECTOR_CHARACTERS:
         raise Miss(Reason.SELECTOR)
     return _select(namespace, namespaced, label_text, field_text, field_names)
@@ -83,6 +84,8 @@ def _select(
         requirements = parse_fields(field_text).requirements if field_text else ()
     except SelectorError:
         raise Miss(Reason.SELECTOR) from None
+    if len(labels) + len(requirements) > MAX_SELECTOR_TERMS:
+        raise Miss(Reason.SELECTOR)
     fields = []
     for requirement in requirements:
         if requirement.key == "metadata.name":
