@@ -128,3 +128,12 @@ def test_a_scope_on_writes_holds_for_websocket_exec_and_delete_collection(serve,
     assert client.get(f"{pod}/exec?command=ls&stdout=1").status_code == 404
     client.delete(space.path("pods")).raise_for_status()
     assert space.read(pod)
+
+
+@pytest.mark.parametrize("name", ["events", "events/*", "events.events.k8s.io", "*.events.k8s.io"])
+def test_a_match_on_events_holds_under_both_their_names(serve, space, name):
+    event = {"metadata": {"name": "theirs", "labels": OUTSIDE}, "involvedObject": {"namespace": space.name}}
+    space.admin.post(f"/api/v1/namespaces/{space.name}/events", json=event).raise_for_status()
+    client = serve(scope("tenant=a", resources=["*"], match={"resources": [name]})).client()
+    for root in ("/api/v1", "/apis/events.k8s.io/v1"):
+        assert names(client.get(f"{root}/namespaces/{space.name}/events")) == []
