@@ -1,3 +1,4 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,6 +6,7 @@ import pytest
 
 from kubefront import Config
 from kubefront.gateway import explain
+from kubefront.kube import meta
 from kubefront.kube import protobuf as pb
 from kubefront.kube.user import User
 from tests.policy.tenancy import (
@@ -214,6 +216,21 @@ def test_only_a_pod_inside_can_be_bound(space, tenant, legacy):
     assert_refused_by_scope(bind("mine", OUTSIDE))
     assert [bind(name).status_code for name in ("mine", "theirs", "absent")] == [201, 404, 404]
     assert [space.read(path)["spec"].get("nodeName") for path in (mine, theirs)] == ["n", None]
+
+
+def test_a_large_binding_is_not_read_on_the_event_loop(monkeypatch, space, tenant):
+    on_loop, read_meta = [], meta.read_meta
+
+    def record(raw, protobuf):
+        on_loop.append(asyncio._get_running_loop() is not None)
+        return read_meta(raw, protobuf)
+
+    monkeypatch.setattr(meta, "read_meta", record)
+    metadata = pb.encode_field(1, "absent") + pb.encode_field(14, "") * 50_000
+    body = pb.wrap("v1", "Binding", pb.encode_field(1, metadata))
+    url = space.path("pods", "absent", "binding")
+    assert tenant.post(url, content=body, headers={"content-type": PROTOBUF}).status_code == 404
+    assert on_loop == [False]
 
 
 def test_an_eviction_works_and_its_dry_run_stays_one(space, tenant):

@@ -72,7 +72,7 @@ async def evict(guard: Guard) -> Response:
 
 async def bind(guard: Guard) -> Response:
     await guard.authorize()
-    binding = (await document.load_document(await guard.request.body(), _media(guard))).meta()
+    binding = await document.off_loop(_meta_of, await guard.request.body(), _media(guard))
     if not guard.info.name:
         guard.info = msgspec.structs.replace(guard.info, name=binding.name)
         if not is_dns_subdomain(binding.name):
@@ -130,6 +130,10 @@ async def _dry_run(guard: Guard, body: bytes) -> tuple[Response, Meta | None]:
     if result is None:
         raise guard.cannot_judge("a dry run does not show the resulting object")
     return response, result
+
+
+def _meta_of(body: bytes, media: str) -> Meta:
+    return document.parse_document(body, media).meta()
 
 
 def _media(guard: Guard) -> str:
