@@ -1,6 +1,8 @@
 """The index while shards start, fail, move and go."""
 
 import re
+import select
+import socket
 import subprocess
 import sys
 
@@ -135,3 +137,12 @@ def test_check_names_the_missing_right_and_the_refused_certificate(plane, other,
     assert 'cannot list resource "workspaces"' in output
     assert "with the mapping /other: it does not accept proxy_client_cert" in output
     assert re.search("with the mapping /untrusted: .*certificate", output)
+
+
+def test_check_sends_no_credential_to_a_shard_without_tls(plane, kcp, move_edge):
+    with socket.create_server(("127.0.0.1", 0)) as plain:
+        move_edge(f"http://127.0.0.1:{plain.getsockname()[1]}")
+        status, output = check(plane, kcp, [mapping(plane)])
+        assert select.select([plain], [], [], 0)[0] == []
+    assert status == 1
+    assert "spec.baseURL is not an https URL" in output

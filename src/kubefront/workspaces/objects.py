@@ -62,7 +62,11 @@ def type_name(item: Item) -> str:
 
 
 def read_shard(item: Item) -> Origin:
-    return _https_origin(_decode(item.raw).spec.base_url, "spec.baseURL")
+    return shard_origin(_decode(item.raw).spec.base_url)
+
+
+def shard_origin(base_url: str) -> Origin:
+    return _https_origin(base_url, "spec.baseURL")
 
 
 def read_logical_cluster(item: Item) -> str:

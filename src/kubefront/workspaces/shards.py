@@ -76,8 +76,8 @@ class Follower:
         self._identity = await self._read_identity()
         listed = await self.root.json("GET", SHARDS_PATH)
         try:
-            urls = {item["metadata"]["name"]: item["spec"]["baseURL"] for item in listed["items"]}
-            return [Shard(name, Origin.parse(url), self._index) for name, url in urls.items()]
+            urls = {item["metadata"]["name"]: str(item["spec"]["baseURL"]) for item in listed["items"]}
+            return [Shard(name, objects.shard_origin(url), self._index) for name, url in urls.items()]
         except (KeyError, TypeError, ValueError) as error:
             raise StatusError(502, f"a Shard has no usable spec.baseURL: {error}") from None
 
