@@ -397,3 +397,33 @@ def test_a_crd_is_owned_only_if_it_asks(client, annotations):
     body = {"metadata": {"name": f"as.{group}", "annotations": annotations}, "spec": spec}
     created = ok(client.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json=body))
     assert (NAME_ANNOTATION in created["metadata"].get("annotations", {})) == bool(annotations)
+
+
+@pytest.mark.parametrize("way", ["merge-patch", "strategic-merge-patch", "json-patch"])
+def test_a_patch_with_a_misspelt_opt_out_is_refused_and_not_applied(plane, client, maps, way):
+    stored = ok(client.post(maps, json=config_map("a", annotations={"a": "b"})))
+    patch = {"metadata": {"annotations": {"kubefront/owned": "no"}}}
+    if way == "json-patch":
+        patch = [{"op": "add", "path": "/metadata/annotations/kubefront~1owned", "value": "no"}]
+    response = client.patch(f"{maps}/a", json=patch, headers={"content-type": f"application/{way}+json"})
+    assert response.status_code == 400
+    assert plane.request("GET", f"{maps}/a") == stored
+
+
+def test_a_merge_patch_may_remove_the_annotation_while_it_lists_owners(client, uid, sites, maps):
+    other = sites.create("other")["metadata"]["uid"]
+    reference = {"apiVersion": sites.api_version, "kind": "Site", "name": "other", "uid": other}
+    ok(client.post(maps, json=config_map("a", annotations={"kubefront/owned": "true"})))
+    patch = {"metadata": {"annotations": {"kubefront/owned": None}, "ownerReferences": [reference]}}
+    assert owner_uids(ok(client.patch(f"{maps}/a", json=patch, headers=MERGE))) == [other, uid]
+
+
+def test_a_stored_object_that_cannot_be_read_is_not_written_over(faulty, maps):
+    client, upstream = faulty
+    nested = b'{"metadata":{"name":"a"},"spec":%b%b}' % (b"[" * 100_000, b"]" * 100_000)
+    for answer in (nested, b"<html>"):
+        upstream.on(f"GET {maps}/a", lambda call, answer=answer: call.respond(200, answer), times=1)
+        response = client.put(f"{maps}/a", json=config_map("a"))
+        assert response.status_code == 502
+        assert "cannot tell whether the object is owned" in response.json()["message"]
+    assert not upstream.seen(f"PUT {maps}")

@@ -67,11 +67,23 @@ class Injection:
         if owner is None:
             return await call_next(request)
         may_opt_out = await _may_opt_out(request)
+        if may_opt_out and not _is_manifest(request):
+            await self._try_patch(request, call_next)
         response = await self._write(request, call_next, owner)
         if may_opt_out and response.status == 200:
             await response.read()
             return await self._release(request, call_next, owner) or response
         return response
+
+    async def _try_patch(self, request: Request, call_next: Handler) -> None:
+        """Refuse a misspelt opt-out before it is stored. Only a dry run shows what a patch comes to."""
+        headers = {**_JSON, "content-type": request.headers.get("content-type") or ""}
+        trial = request.derive("PATCH", request.path, request.query.replace("dryRun", "All"), headers)
+        trial.set_body(await request.body())
+        response = await call_next(trial)
+        await response.read()
+        if response.status == 200 and (result := await _meta_in(response)):
+            opts_out(result, await self._resource(request.info))
 
     async def _release(self, request: Request, call_next: Handler, owner: OwnerId) -> Response | None:
         """Take the owner out of an object that has opted out since it was made. Returns the newer answer."""
@@ -107,7 +119,7 @@ class Injection:
     async def _replace(self, request: Request, call_next: Handler, place: Placement) -> Response:
         body, content_type = await request.body(), request.headers.get("content-type")
         document = await load_document(body, content_type)
-        if opts_out(document.meta(), place.resource):
+        if _is_manifest(request) and opts_out(document.meta(), place.resource):
             return await call_next(request)
         # The first look may be answered by the cache, which the tie makes safe.
         current = await _meta_in(await call_next(request.derive("GET", request.path, headers=_JSON)))
@@ -131,7 +143,7 @@ class Injection:
         """Edit the body for the object that it is expected to meet."""
         owner = place.owner
         if current is None:
-            if request.method == "PUT" or _is_apply(request):
+            if _is_manifest(request):
                 if "dryRun" not in request.query:
                     await self._inject(request, document, place)
                 if document.get(RESOURCE_VERSION) in (None, "", "0"):
@@ -173,8 +185,10 @@ class Injection:
         return Resource(info.group, info.version, info.resource, kind, bool(scope), verbs, extension=True)
 
 
-def _is_apply(request: Request) -> bool:
-    return media_type(request.headers.get("content-type")).startswith(APPLY_PATCH.removesuffix("yaml"))
+def _is_manifest(request: Request) -> bool:
+    """Whether the body is an object as it should be, as in a replace or an apply, and not a change to one."""
+    media = media_type(request.headers.get("content-type"))
+    return request.method == "PUT" or media.startswith(APPLY_PATCH.removesuffix("yaml"))
 
 
 async def _may_opt_out(request: Request) -> bool:
@@ -193,7 +207,7 @@ async def _sets_whole_metadata(request: Request) -> bool:
         return "dryRun" not in request.query
     if request.method not in ("PUT", "PATCH") or not info.name:
         return False
-    if request.method == "PUT" or _is_apply(request):
+    if _is_manifest(request):
         return True
     # A merge patch replaces a whole list. `kubectl apply` sends one for a custom resource.
     if media_type(request.headers.get("content-type")) != MERGE_PATCH:
@@ -210,6 +224,10 @@ async def _meta_in(response: Response) -> Meta | None:
         return None
     if response.status != 200:
         error = StatusError.from_answer(response.status, body)
-        message = f"cannot tell whether the object is owned: {error.message}"
-        raise StatusError(error.code, message, reason=error.reason, details=error.details)
-    return read_meta(body, protobuf=False)
+    else:
+        try:
+            return read_meta(body, protobuf=False)
+        except (ValueError, RecursionError):
+            error = StatusError(502, "the server's answer is malformed or nested too deeply")
+    message = f"cannot tell whether the object is owned: {error.message}"
+    raise StatusError(error.code, message, reason=error.reason, details=error.details)
