@@ -173,6 +173,70 @@ def test_a_watch_that_starts_late_makes_up_for_it(plane, admin, upstream, start,
     wait_restored(admin, keeper.paths[0])
 
 
+def owned_by(sites, name):
+    """A ConfigMap of a new Site, as an earlier run of the operator would have left it."""
+    uid = sites.create(name)["metadata"]["uid"]
+    reference = {"apiVersion": sites.api_version, "kind": "Site", "name": name, "uid": uid}
+    return config_map(name, ownerReferences=[reference])
+
+
+def restore_own_map(owner):
+    maps = config_maps(owner.namespace)
+    with client_for(owner) as client:
+        if client.get(f"{maps}/{owner.name}").status_code == 404:
+            ok(client.post(maps, json=config_map(owner.name)))
+
+
+def test_a_watch_that_starts_late_makes_up_for_it_to_every_reader(plane, admin, upstream, start, sites):
+    maps = config_maps(sites.namespace)
+    for name in "ab":
+        ok(admin.post(maps, json=owned_by(sites, name)))
+    upstream.on(rf"GET {maps}\?", lambda call: call.fail(500))
+    start(restore_own_map, {"kubeconfig": plane.kubeconfig(server=upstream.url), "workers": 1})
+    assert sites.reconciled("a") and sites.reconciled("b")
+    ok(admin.delete(maps))
+    upstream.clear()
+    eventually(lambda: len(ok(admin.get(maps))["items"]) == 2)
+
+
+def test_a_read_that_another_owners_watch_overtakes_is_repeated(plane, admin, upstream, start, sites):
+    maps = config_maps(sites.namespace)
+    ok(admin.post(maps, json=owned_by(sites, "a")))
+
+    def overtake(call):
+        answer = ok(admin.get(f"{maps}/a"))
+        ok(admin.delete(f"{maps}/a"))
+        sites.create("b")
+        sites.reconciled("b")
+        call.respond(body=answer)
+
+    upstream.on(f"GET {maps}/a", overtake, times=1)
+    start(restore_own_map, {"kubeconfig": plane.kubeconfig(server=upstream.url), "cache": False})
+    sites.reconciled("a")
+    assert admin.get(f"{maps}/a").status_code == 200
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_an_edit_that_a_new_list_merges_with_an_own_write_is_noticed(plane, upstream, start, sites, cache):
+    gate, numbers = threading.Event(), []
+
+    def note(owner):
+        numbers.append(owner.object["spec"]["n"])
+        assert gate.wait(60)
+
+    def expire(call):
+        sites.reconciled("a")
+        call.fail(410)
+
+    upstream.on(rf"GET {sites.path}\?.*watch", expire, times=1)
+    sites.create("a", spec={"n": 0})
+    start(note, {"kubeconfig": plane.kubeconfig(server=upstream.url), "cache": cache})
+    eventually(lambda: numbers)
+    sites.patch("a", {"spec": {"n": 1}})
+    gate.set()
+    eventually(lambda: numbers == [0, 1])
+
+
 def test_calls_for_one_owner_never_overlap_and_a_burst_is_merged(start, sites):
     gate, calls = threading.Event(), []
 
@@ -254,13 +318,11 @@ def test_a_deletion_before_a_watch_that_began_after_the_write_is_noticed(
     plane, admin, upstream, start, sites
 ):
     maps = config_maps(sites.namespace)
-    uid = sites.create("a")["metadata"]["uid"]
-    reference = {"apiVersion": sites.api_version, "kind": "Site", "name": "a", "uid": uid}
-    deleted = []
+    body, deleted = owned_by(sites, "a"), []
 
     def create(owner):
         with client_for(owner) as client:
-            client.post(maps, json=config_map("a", ownerReferences=[reference]))
+            client.post(maps, json=body)
 
     def delete_first(call):
         deleted.append(admin.delete(f"{maps}/a").status_code)

@@ -55,7 +55,7 @@ class Dependents:
         if kind := self._kinds.get(place.owner.key.type):
             if place.annotated:
                 await kind.remember(place)
-            if kind.options.watches(place.resource):
+            if "watch" in place.resource.verbs and kind.options.watches(place.resource):
                 await self._watch(place.owner.key, place.resource, place.namespace)
 
     async def __call__(self, request: Request, call_next: Handler) -> Response:
@@ -65,15 +65,18 @@ class Dependents:
             return await call_next(request)
         if is_write(request):
             response = await self._write(request, call_next, owner.key, kind.options)
-            if await self._notice(request, response, owner, kind.options):
+            # Asked only now, since a watch that `prepare` started was in place before the write.
+            resource = self._unwatched(request, owner, kind.options)
+            if resource and await self._notice(request, response, owner, resource):
                 # The watch began after the write, and may have missed a change in between.
                 self._trigger(owner.key)
             return response
-        if request.method != "GET" or not self._unwatched(request, owner, kind.options):
+        # Asked before the read, since another owner may start the watch while the answer is on its way.
+        if request.method != "GET" or not (resource := self._unwatched(request, owner, kind.options)):
             return await call_next(request)
         request.headers.fields.pop("accept-encoding", None)
         response = await call_next(request)
-        if await self._notice(request, response, owner, kind.options):
+        if await self._notice(request, response, owner, resource):
             # Read again, or a change between the first answer and the start of the watch would be lost.
             return await call_next(request)
         return response
@@ -97,29 +100,26 @@ class Dependents:
         if resource is None or info.subresource or "watch" not in resource.verbs:
             return None
         watch = self.watches.get(resource, info.namespace or owner.namespace)
-        return resource if options.watches(resource) and not (watch and watch.tried.is_set()) else None
+        return resource if options.watches(resource) and not (watch and watch.synced.is_set()) else None
 
-    async def _notice(
-        self, request: Request, response: Response, owner: OwnerId, options: KindOptions
-    ) -> bool:
-        """Start the kind's watch if the answer names the owner, as it does after a restart."""
-        resource = self._unwatched(request, owner, options)
-        if resource is None or response.status >= 300 or request.method == "DELETE":
+    async def _notice(self, request: Request, response: Response, owner: OwnerId, resource: Resource) -> bool:
+        """Start the kind's watch if the answer names the owner, as after a restart. True if that worked."""
+        if response.status >= 300 or request.method == "DELETE":
             return False
         # Searching the bytes works for every encoding, list and table. A false hit only costs a watch.
         body = await response.read()
         marks = [text.encode() for text in (NAME_ANNOTATION, *owner.annotations.values())]
         if owner.reference.uid.encode() not in body and not all(mark in body for mark in marks):
             return False
-        await self._watch(owner.key, resource, request.info.namespace or owner.namespace)
-        return True
+        return await self._watch(owner.key, resource, request.info.namespace or owner.namespace)
 
-    async def _watch(self, owner: OwnerKey, resource: Resource, namespace: str) -> None:
-        if "watch" in resource.verbs:
-            watch = self.watches.start(resource, namespace)
-            await watch.started()
-            if not watch.synced.is_set():
-                watch.add_latecomer(owner, self._trigger)
+    async def _watch(self, owner: OwnerKey, resource: Resource, namespace: str) -> bool:
+        """Whether the watch works. If not, the owner is reconciled once it does."""
+        watch = self.watches.start(resource, namespace)
+        await watch.started()
+        if not watch.synced.is_set():
+            watch.add_latecomer(owner, self._trigger)
+        return watch.synced.is_set()
 
     def _trigger(self, owner: OwnerKey) -> None:
         self._kinds[owner.type].add(owner)
@@ -151,7 +151,10 @@ class Dependents:
             if not counts:
                 return
         is_itself = owner == (change.watch.type, change.namespace, change.name)
-        if new and (is_itself or not new.deleting):
+        if change.watch.listing:
+            # A list shows only the last state, so another's change may hide behind an own write.
+            self._trigger(owner)
+        elif new and (is_itself or not new.deleting):
             self.echoes.hear(owner, Echo(new.uid, new.version))
         elif last := new or old:
             self.echoes.hear(owner, Echo(last.uid, DELETED), gone=new is None)

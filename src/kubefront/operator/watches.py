@@ -74,13 +74,18 @@ class Watch(Mirror[Seen]):
         self.type = type_name(resource.api_version, resource.kind)
         self.synced = asyncio.Event()
         self.tried = asyncio.Event()
+        self.listing = False  # whether changes now come from a list, and not from events
         self.used = time.monotonic()
         # Called once the first list is in, for those who went on without it.
         self.latecomers: dict[OwnerKey, Callable[[OwnerKey], None]] = {}
         self._owner_kinds = owner_kinds
 
     async def replace(self, listing: AsyncIterable[Item]) -> None:
-        await super().replace(listing)
+        self.listing = True
+        try:
+            await super().replace(listing)
+        finally:
+            self.listing = False
         self.synced.set()
         self.tried.set()
         while self.latecomers:
