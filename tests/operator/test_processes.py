@@ -72,6 +72,19 @@ def test_of_two_operators_one_acts_and_the_other_takes_over_when_it_dies(admin, 
     assert "Traceback" not in second.output()
 
 
+def test_a_closed_terminal_frees_the_lease_and_removes_the_kubeconfigs(
+    admin, spawn, sites, tmp_path, cleanup
+):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    cleanup.callback(signal.signal, signal.SIGHUP, inherited)
+    process = spawn()
+    eventually(lambda: "leading" in process.output())
+    process.send_signal(signal.SIGHUP)
+    assert process.wait(60) == 0
+    assert not lease(admin, sites.namespace)["spec"].get("holderIdentity")
+    assert list(tmp_path.glob("kubefront-*")) == []
+
+
 def test_a_call_that_outlives_the_lease_cannot_write_and_is_not_overlapped(
     admin, start, sites, namespace, caplog
 ):

@@ -158,7 +158,7 @@ class Operator:
         return self._kubeconfig
 
     def run(self) -> None:
-        """Run until SIGINT or SIGTERM. If the operator cannot start, exit with one line that says why."""
+        """Run until SIGINT, SIGTERM or SIGHUP. If it cannot start, exit with one line that says why."""
         setup_logging()
         try:
             uvloop.run(self._run_until_signal())
@@ -195,7 +195,9 @@ class Operator:
                 await asyncio.Event().wait()
 
         task = asyncio.create_task(operate(), name="operator")
-        for number in (signal.SIGINT, signal.SIGTERM):
+        # SIGHUP stays as it is under nohup, and where the program has its own use for it.
+        hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
+        for number in (signal.SIGINT, signal.SIGTERM, *hangup):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         with contextlib.suppress(asyncio.CancelledError):
             await task
