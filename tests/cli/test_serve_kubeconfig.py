@@ -9,7 +9,7 @@ import httpx
 import pytest
 import yaml
 
-from kubefront.cli.outfile import refuse_to_overwrite
+from kubefront.cli.outfile import refuse_to_overwrite, write_private
 from kubefront.cli.personal import cluster_name, serve_kubeconfig
 from kubefront.config import ConfigError
 from kubefront.config.cluster import CLUSTER_NAME
@@ -149,6 +149,20 @@ def test_only_its_own_file_is_overwritten(plane, served, tmp_path):
             refuse_to_overwrite(path)
     source = served.kubeconfig
     assert "being served" in refusal("serve", "--kubeconfig", source, "--write-kubeconfig", source)
+
+
+def test_one_port_for_both_is_one_line(plane):
+    port = plane.sandbox.port()
+    line = refusal("serve", "--kubeconfig", plane.kubeconfig(), "--port", port, "--admin-port", port)
+    assert line == "error: --admin-port must differ from --port"
+
+
+def test_a_file_that_cannot_be_written_is_named_and_not_its_draft(tmp_path):
+    (tmp_path / "folder").mkdir()
+    for path in (tmp_path / "absent" / "out", tmp_path / "folder"):
+        with pytest.raises(ConfigError, match=f"--write-kubeconfig: cannot write {path}: "):
+            write_private(path, "text")
+    assert list(tmp_path.iterdir()) == [tmp_path / "folder"]
 
 
 async def test_refusals(plane, tmp_path, monkeypatch):

@@ -26,7 +26,13 @@ def refuse_to_overwrite(path: Path, sources: Iterable[Path] = ()) -> None:
 
 def write_private(path: Path, text: str) -> None:
     """The file appears whole, and at no moment can anyone else read it."""
-    path = path.resolve()
+    try:
+        _replace(Path(os.path.realpath(path)), text)
+    except OSError as error:
+        raise ConfigError(f"--write-kubeconfig: cannot write {path}: {error.strerror}") from None
+
+
+def _replace(path: Path, text: str) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".kubefront-")
     try:
         with open(descriptor, "w") as file:

@@ -36,6 +36,8 @@ _YOU = User("you", groups=(AUTHENTICATED,))
 async def serve_kubeconfig(
     source: Path | None, context: str | None, port: int, admin_port: int | None, destination: Path | None
 ) -> None:
+    if port and port == admin_port:
+        raise ConfigError("--admin-port must differ from --port")
     kubeconfig = Kubeconfig.load(source)
     logins = _logins(kubeconfig, context)
     current = context or kubeconfig.current_context
