@@ -3,7 +3,7 @@ import datetime
 import httpx
 import pytest
 
-from kubefront.testing import ControlPlane, ControlPlaneError
+from kubefront.testing import Binaries, ControlPlane, ControlPlaneError
 from tests.support import eventually
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -43,9 +43,47 @@ def test_a_bad_flag_is_reported_and_nothing_is_left():
     assert not plane.directory.exists()
 
 
-def test_one_version_must_be_in_a_list():
-    with pytest.raises(ValueError, match="must be a list"):
-        ControlPlane("1.34")
+def test_one_text_is_not_taken_for_a_list_of_its_letters(plane):
+    for name, slip in [
+        ("versions", lambda: ControlPlane("1.34")),
+        ("versions", lambda: ControlPlane([1.30])),
+        ("flags", lambda: ControlPlane(flags="--v=2")),
+        ("flags", lambda: plane.add_server(flags="--v=2")),
+        ("groups", lambda: plane.kubeconfig("ada", groups="staff")),
+        ("groups", lambda: plane.ca.client("ada", "staff")),
+        ("hosts", lambda: plane.ca.server("localhost")),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} must be a list"):
+            slip()
+
+
+def test_slips_raise_the_one_error_and_leave_the_servers_in_hand():
+    with ControlPlane() as plane:
+        server = plane.servers[0]
+        for running in (server, plane.etcd):
+            with pytest.raises(ControlPlaneError, match="is already running"):
+                running.start()
+        with pytest.raises(ControlPlaneError, match="audit=True"):
+            server.audit_events()
+        with pytest.raises(ControlPlaneError, match="no pinned Kubernetes"):
+            plane.add_server("1.2")
+        assert plane.servers == [server]
+        server.kill()
+        with pytest.raises(ControlPlaneError, match="no pinned Kubernetes"):
+            server.start("1.2")
+        assert server.version == "1.34"
+        with pytest.raises(ControlPlaneError, match=r"GET /version: .*refused"):
+            plane.request("GET", "/version")
+
+
+def test_a_file_that_is_no_program_is_named(tmp_path):
+    junk = tmp_path / "junk"
+    junk.write_bytes(b"for another machine")
+    junk.chmod(0o755)
+    plane = ControlPlane(binaries=Binaries({"etcd": junk}))
+    with pytest.raises(ControlPlaneError, match=f"cannot run {junk}"), plane:
+        pass
+    assert not plane.directory.exists()
 
 
 def test_certificates_name_their_user_and_can_have_expired(plane):

@@ -14,6 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from kubefront.testing.errors import texts
+
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 YEAR = datetime.timedelta(days=365)
 
@@ -58,18 +60,19 @@ class Authority:
     ) -> KeyPair:
         """A certificate that Kubernetes reads as this user in these groups."""
         key = ec.generate_private_key(ec.SECP256R1())
-        builder = self._builder(_subject(user, groups), key, lifetime).add_extension(
+        builder = self._builder(_subject(user, texts("groups", groups)), key, lifetime).add_extension(
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False
         )
         return self._save(f"client-{secrets.token_hex(6)}", builder, key)
 
     def server(self, hosts: Sequence[str] = LOOPBACK, *, lifetime: datetime.timedelta = YEAR) -> KeyPair:
         """A serving certificate for these names and addresses."""
+        names = [_host(host) for host in texts("hosts", hosts)]
         key = ec.generate_private_key(ec.SECP256R1())
         builder = (
             self._builder(_subject("server", ()), key, lifetime)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-            .add_extension(x509.SubjectAlternativeName([_host(host) for host in hosts]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
         )
         return self._save(f"server-{secrets.token_hex(6)}", builder, key)
 

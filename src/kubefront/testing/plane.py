@@ -14,7 +14,7 @@ import msgspec
 import yaml
 
 from kubefront.testing.binaries import LATEST, Binaries
-from kubefront.testing.errors import ControlPlaneError
+from kubefront.testing.errors import ControlPlaneError, texts
 from kubefront.testing.pki import Authority, KeyPair, write_private
 from kubefront.testing.sandbox import Process, Sandbox
 from kubefront.testing.servers import ApiServer, Etcd
@@ -50,12 +50,12 @@ class ControlPlane:
         audit: bool = False,
         binaries: Binaries | None = None,
     ) -> None:
-        if isinstance(versions, str) or not versions:
+        if not versions:
             raise ValueError(f"versions must be a list of at least one version, such as [{LATEST!r}]")
         self.binaries = binaries or Binaries()
         self.servers: list[ApiServer] = []
-        self._versions = list(versions)
-        self._flags = list(flags)
+        self._versions = texts("versions", versions)
+        self._flags = texts("flags", flags)
         self._audit = audit
         self._certificates: dict[tuple[str, ...], KeyPair] = {}
 
@@ -81,10 +81,11 @@ class ControlPlane:
 
     def add_server(self, version: str = LATEST, *, flags: Sequence[str] = (), wait: bool = True) -> ApiServer:
         """Start one more API server on the same etcd."""
+        flags = [*self._server_flags, *texts("flags", flags)]
         tls = self.ca.client_context(self.certificate("root", ["system:masters"]))
-        server = ApiServer(self._sandbox, self.binaries, version, [*self._server_flags, *flags], tls)
-        self.servers.append(server)
+        server = ApiServer(self._sandbox, self.binaries, version, flags, tls)
         server.start(wait=wait)
+        self.servers.append(server)
         return server
 
     def request(
@@ -96,7 +97,7 @@ class ControlPlane:
 
     def certificate(self, user: str = ADMIN, groups: Sequence[str] = ()) -> KeyPair:
         """A client certificate that the API servers accept as this user."""
-        key = (user, *groups)
+        key = (user, *texts("groups", groups))
         if key not in self._certificates:
             self._certificates[key] = self.ca.client(user, groups)
         return self._certificates[key]
@@ -237,16 +238,19 @@ class ControlPlane:
     def _run(
         self, program: str, args: Sequence[str | Path], kubeconfig: Path | None, stdin: str, check: bool
     ) -> subprocess.CompletedProcess[str]:
-        result = subprocess.run(
-            [self.binaries.path(program), *args],
-            env={**os.environ, **self.environment(kubeconfig)},
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=180,
-        )
+        binary, words = self.binaries.path(program), " ".join(map(str, args))
+        try:
+            result = subprocess.run(
+                [binary, *args],
+                env={**os.environ, **self.environment(kubeconfig)},
+                input=stdin,
+                capture_output=True,
+                text=True,
+                timeout=180,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ControlPlaneError(f"{program} {words}: {error}") from error
         if check and result.returncode:
-            words = " ".join(map(str, args))
             raise ControlPlaneError(f"{program} {words} exited with {result.returncode}: {result.stderr}")
         return result
 

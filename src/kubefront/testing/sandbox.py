@@ -115,15 +115,18 @@ class Sandbox:
     ) -> Process:
         log = self.directory / f"{name}-{secrets.token_hex(3)}.log"
         with log.open("ab") as output:
-            popen = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=self.directory,
-                env={**os.environ, **(env or {})},
-                process_group=self._anchor.pid,
-            )
+            try:
+                popen = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    cwd=self.directory,
+                    env={**os.environ, **(env or {})},
+                    process_group=self._anchor.pid,
+                )
+            except OSError as error:
+                raise ControlPlaneError(f"cannot run {command[0]}: {error.strerror}") from error
         process = Process(name, popen, log)
         self._processes = [*(other for other in self._processes if other.running), process]
         return process

@@ -2,7 +2,7 @@
 
 import http.client
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +53,19 @@ class Server:
             connection.request(method, path, content, {"Content-Type": content_type})
             answer = connection.getresponse()
             raw = answer.read()
-        except http.client.HTTPException as error:
+        except (http.client.HTTPException, OSError) as error:
             raise ControlPlaneError(f"{method} {path}: {error!r}") from error
         finally:
             connection.close()
         if answer.status >= 300:
             raise ControlPlaneError(f"{method} {path}: {answer.status} {raw.decode(errors='replace')}")
         return msgspec.json.decode(raw) if raw.startswith(b"{") else raw.decode()
+
+    def _spawn(self, name: str, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+        # The old process would answer for the new one, and nothing could stop it any more.
+        if hasattr(self, "process") and self.process.running:
+            raise ControlPlaneError(f"{name} is already running at {self.url}: stop or kill it first")
+        self.process = self._sandbox.spawn(name, command, env)
 
 
 class Etcd(Server):
@@ -82,7 +88,7 @@ class Etcd(Server):
         ]
 
     def start(self) -> None:
-        self.process = self._sandbox.spawn("etcd", self._command)
+        self._spawn("etcd", self._command)
         self.process.wait_until(self.revision)
 
     def revision(self) -> int:
@@ -111,13 +117,14 @@ class ApiServer(Server):
 
     def start(self, version: str | None = None, *, wait: bool = True) -> None:
         """Start on the same port and etcd, as another version if one is given."""
-        self.version = version or self.version
-        binary = self._binaries.path("kube-apiserver", self.version)
+        version = version or self.version
+        binary = self._binaries.path("kube-apiserver", version)
         command = [str(binary), f"--secure-port={self.port}", *self.flags]
-        if any(flag.startswith("--audit-policy-file") for flag in self.flags):
+        if self._audits():
             command.append(f"--audit-log-path={self.audit_log}")
         # Collecting garbage less often takes a good part off the CPU that a start costs.
-        self.process = self._sandbox.spawn("kube-apiserver", command, {"GOGC": "300"})
+        self._spawn("kube-apiserver", command, {"GOGC": "300"})
+        self.version = version
         if wait:
             self.wait_ready()
 
@@ -132,5 +139,10 @@ class ApiServer(Server):
 
     def audit_events(self) -> list[dict[str, Any]]:
         """What this server has recorded so far, in a control plane made with `audit=True`."""
+        if not self._audits():
+            raise ControlPlaneError("this server records nothing: use ControlPlane(audit=True)")
         *lines, _unfinished = self.audit_log.read_bytes().split(b"\n")
         return [msgspec.json.decode(line) for line in lines]
+
+    def _audits(self) -> bool:
+        return any(flag.startswith("--audit-policy-file") for flag in self.flags)
