@@ -1,11 +1,11 @@
 """Writes log lines in batches off the event loop, and drops them before it would stall a request."""
 
 import asyncio
-import contextlib
 import logging
+import queue
+import threading
 import time
 from collections.abc import Callable
-from functools import partial
 
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import in_daemon_thread
@@ -24,9 +24,10 @@ class LineWriter:
     def __init__(self, name: str, write: Callable[[bytes], object], metrics: Metrics) -> None:
         self._name = name
         self._write = write
-        self._lines: list[bytes] = []
-        self._size = 0
-        self._waiting = asyncio.Event()
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # an empty one ends the thread
+        self._added = 0  # in bytes, and counted by the event loop alone
+        self._taken = 0  # the same, by the thread
+        self._ending = threading.Event()
         self._complained = -COMPLAINT_SECONDS
         self._dropped = metrics.counter(
             "log_lines_dropped_total", "Lines that could not be written.", ["log"]
@@ -34,36 +35,33 @@ class LineWriter:
 
     def add(self, line: bytes) -> None:
         """Queue one line, given without its line end."""
-        if self._size > MAX_BUFFERED:
+        if self._added - self._taken > MAX_BUFFERED:
             self._drop(1, "it is written too slowly")
             return
-        if not self._lines:
-            self._waiting.set()
-        self._lines.append(line)
-        self._size += len(line)
+        self._added += len(line)
+        self._lines.put(line)
 
     async def run(self) -> None:
         """Write until cancelled, and then write what is left."""
-        flush: asyncio.Task[None] | None = None
+        writing = in_daemon_thread(self._keep_writing, f"{self._name} log")
         try:
-            while True:
-                await self._waiting.wait()
-                await asyncio.sleep(BATCH_SECONDS)
-                flush = asyncio.create_task(self._flush(), name=f"{self._name} log")
-                await asyncio.shield(flush)
+            await asyncio.wait([writing])
         finally:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(LAST_FLUSH_SECONDS):
-                    if flush is not None:
-                        await flush
-                    await self._flush()
+            self._lines.put(b"")
+            self._ending.set()
+            await asyncio.wait([writing], timeout=LAST_FLUSH_SECONDS)
+        writing.result()
 
-    async def _flush(self) -> None:
-        lines, self._lines, self._size = self._lines, [], 0
-        self._waiting.clear()
-        if lines:
+    def _keep_writing(self) -> None:
+        while first := self._lines.get():
+            self._ending.wait(BATCH_SECONDS)
+            lines = [first, *(self._lines.get() for _ in range(self._lines.qsize()))]
+            self._taken += sum(map(len, lines))
+            if not all(lines):
+                lines.remove(b"")
+                self._lines.put(b"")
             try:
-                await in_daemon_thread(partial(self._write, b"\n".join([*lines, b""])), f"{self._name} log")
+                self._write(b"\n".join([*lines, b""]))
             except (OSError, ValueError) as error:  # ValueError: the file was closed under us
                 self._drop(len(lines), str(error))
 
