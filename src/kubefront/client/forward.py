@@ -73,11 +73,10 @@ async def forward(
 
 def _fields(request: Request, reserved: tuple[str, ...]) -> dict[str, str]:
     """The caller's headers without any claim to an identity, which is added after this."""
-    fields = {
-        name: value
-        for name, value in request.headers.fields.items()
-        if not name.startswith(reserved) and name not in _NEVER_SENT
-    }
+    fields = request.headers.fields.copy()
+    for name in request.headers.fields:
+        if name in _NEVER_SENT or name.startswith(reserved):
+            del fields[name]
     peer = request.peer.address
     fields["x-forwarded-for"] = peer if request.source == peer else f"{request.source}, {peer}"
     if request.audit_id:

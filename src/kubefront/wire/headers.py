@@ -112,42 +112,44 @@ def _checked(name: str, value: str) -> str:
     return name.lower()
 
 
-class _Names(dict[bytes, str]):
-    """Header names in lower case. The same few come all the time, and one that is kept keeps its hash."""
-
-    def __missing__(self, raw: bytes) -> str:
-        name = raw.decode().lower()
-        if len(raw) <= _MAX_KEPT_NAME:
-            if len(self) >= _MAX_KEPT_NAMES:
-                self.clear()
-            self[raw] = name
-        return name
+# Header names in lower case. The same few come all the time, and one that is kept keeps its hash.
+_NAMES: dict[bytes, str] = {}
 
 
-_NAMES = _Names()
+def _learn_name(raw: bytes) -> str:
+    name = raw.decode().lower()
+    if len(raw) <= _MAX_KEPT_NAME:
+        if len(_NAMES) >= _MAX_KEPT_NAMES:
+            _NAMES.clear()
+        _NAMES[raw] = name
+    return name
 
 
 def decode_fields(pairs: Sequence[tuple[bytes, bytes]]) -> dict[str, str]:
     """Turn the names and values that a parser has checked into `Headers.fields`."""
+    fields = {}
     try:
-        fields = {_NAMES[name]: value.rstrip().decode() for name, value in pairs}
+        for name, value in pairs:
+            fields[_NAMES[name]] = value.rstrip().decode()
         if len(fields) == len(pairs):
             return fields
-    except UnicodeDecodeError:
+    except (KeyError, UnicodeDecodeError):
         pass
     grouped: dict[str, list[bytes]] = {}
     for name, value in pairs:
-        grouped.setdefault(_NAMES[name], []).append(value.rstrip())
+        grouped.setdefault(_NAMES.get(name) or _learn_name(name), []).append(value.rstrip())
     return {name: b"\n".join(values).decode("utf-8", "surrogateescape") for name, values in grouped.items()}
 
 
 def encode_head(start_line: str, fields: dict[str, str]) -> bytes:
     """The head of an HTTP/1.1 message."""
-    lines = [
-        f"{name}: {value}" if "\n" not in value else f"{name}: " + value.replace("\n", f"\r\n{name}: ")
-        for name, value in fields.items()
-    ]
-    return "\r\n".join([start_line, *lines, "\r\n"]).encode("utf-8", "surrogateescape")
+    lines = [start_line]
+    for name, value in fields.items():
+        if "\n" in value:
+            value = value.replace("\n", f"\r\n{name}: ")
+        lines.append(f"{name}: {value}")
+    lines.append("\r\n")
+    return "\r\n".join(lines).encode("utf-8", "surrogateescape")
 
 
 def drop_hop_by_hop(fields: dict[str, str]) -> None:
