@@ -19,6 +19,7 @@ from kubefront.wire.http2.frames import frame
 from kubefront.wire.http2.server import Http2Server
 from kubefront.wire.limits import Limits
 from kubefront.wire.message import Peer
+from kubefront.wire.outbox import Courier
 from tests.wire.rig import echo, refuse
 
 ROUNDS = 1500
@@ -134,10 +135,10 @@ async def test_mutated_answers(kind):
 
     for _ in range(ROUNDS):
         if kind is Http1Client:
-            wire = Wire(Http1Client("", [], Tasks(), lambda _: None))
+            wire = Wire(Http1Client("", Courier(), [], Tasks(), lambda _: None))
             call = wire.protocol.request("GET", "/", {"host": "x"}, b"", 0)
         else:
-            wire = Wire(Http2Client("", Limits(), lambda _: None))
+            wire = Wire(Http2Client("", Courier(), Limits(), lambda _: None))
             call = wire.protocol.get("/", {"host": "x"}, 0)
         reading = asyncio.create_task(read(call))
         await asyncio.sleep(0)

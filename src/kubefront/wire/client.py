@@ -16,6 +16,7 @@ from kubefront.wire.http2.client import Http2Client
 from kubefront.wire.limits import Limits
 from kubefront.wire.message import Response
 from kubefront.wire.origin import Origin
+from kubefront.wire.outbox import Courier
 from kubefront.wire.resets import LostResets
 from kubefront.wire.tls import ClientTLS
 from kubefront.wire.transport import Undecided, be_quiet_about_peers, speaks_http2
@@ -47,6 +48,7 @@ class HttpClient:
         self._limits = limits or Limits()
         self._pools: dict[tuple[Origin, ClientTLS | None], _Pool] = {}
         self._tasks = Tasks()
+        self._courier = Courier()
         self._system_tls: ClientTLS | None = None
 
     async def __aenter__(self) -> Self:
@@ -133,7 +135,9 @@ class HttpClient:
             pool.waiting -= 1
 
     def _as_http1(self, pool: _Pool, dialled: Undecided) -> Http1Client:
-        connection = Http1Client(pool.origin.url, pool.idle, self._tasks, pool.connections.discard)
+        connection = Http1Client(
+            pool.origin.url, self._courier, pool.idle, self._tasks, pool.connections.discard
+        )
         _hand_over(pool, dialled, connection)
         return connection
 
@@ -161,7 +165,7 @@ class HttpClient:
                 pool.http1_only = True
                 dialled.transport.abort()
                 return None
-            connection = Http2Client(pool.origin.url, self._limits, lost)
+            connection = Http2Client(pool.origin.url, self._courier, self._limits, lost)
             _hand_over(pool, dialled, connection)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(connection.settled.wait(), self._limits.connect)

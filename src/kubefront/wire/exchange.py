@@ -13,6 +13,7 @@ from kubefront.wire.errors import BadMessage, UpstreamError
 from kubefront.wire.headers import drop_hop_by_hop
 from kubefront.wire.limits import Limits
 from kubefront.wire.message import Incoming, Response
+from kubefront.wire.outbox import Courier
 from kubefront.wire.tunnel import Tunnel
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Site:
     limits: Limits
     tasks: Tasks = field(default_factory=Tasks)
     connections: set[Connection] = field(default_factory=set)
+    courier: Courier = field(default_factory=Courier)
     date: str = ""
 
 

@@ -1,10 +1,34 @@
 """Writing, as every HTTP connection does it."""
 
 import asyncio
+import logging
 import time
 from typing import cast
 
+log = logging.getLogger(__name__)
+
 _FLUSH_BYTES = 128 << 10
+
+
+class Courier:
+    """Empties many outboxes in one callback, which costs the event loop less than one for each."""
+
+    def __init__(self) -> None:
+        self._due: list[Outbox] = []
+
+    def call_for(self, outbox: "Outbox") -> None:
+        if not self._due:
+            outbox.loop.call_soon(self._deliver)
+        self._due.append(outbox)
+
+    def _deliver(self) -> None:
+        due, self._due = self._due, []
+        for outbox in due:
+            try:
+                outbox.flush()
+            except Exception:
+                log.exception("a write failed")
+                outbox.abort()
 
 
 class Outbox(asyncio.Protocol):
@@ -14,10 +38,11 @@ class Outbox(asyncio.Protocol):
     wakes another process, which would take the core and cool its caches.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, courier: Courier) -> None:
         self.transport: asyncio.Transport = _Gone()
         self.loop = asyncio.get_running_loop()
         self.connected_at = time.monotonic()
+        self._courier = courier
         self._out: list[bytes | memoryview] = []
         self._out_size = 0
 
@@ -30,10 +55,10 @@ class Outbox(asyncio.Protocol):
 
     def send(self, data: bytes | memoryview) -> None:
         if not self._out:
-            self.loop.call_soon(self.flush)
+            self._courier.call_for(self)
         self._out.append(data)
-        self._out_size += len(data)
-        if self._out_size > _FLUSH_BYTES:
+        self._out_size = size = self._out_size + len(data)
+        if size > _FLUSH_BYTES:
             self.flush()
 
     def flush(self) -> None:

@@ -12,6 +12,7 @@ from kubefront.wire.errors import BadMessage, Broken, TimedOut
 from kubefront.wire.headers import Headers, encode_head
 from kubefront.wire.http1.framing import LAST_CHUNK, Http1Protocol
 from kubefront.wire.message import Response
+from kubefront.wire.outbox import Courier
 from kubefront.wire.tunnel import Tunnel
 
 
@@ -25,9 +26,14 @@ class Http1Client(Http1Protocol):
     parser: httptools.HttpResponseParser
 
     def __init__(
-        self, url: str, idle: list["Http1Client"], tasks: Tasks, forget: Callable[["Http1Client"], None]
+        self,
+        url: str,
+        courier: Courier,
+        idle: list["Http1Client"],
+        tasks: Tasks,
+        forget: Callable[["Http1Client"], None],
     ) -> None:
-        super().__init__()
+        super().__init__(courier)
         self.parser = httptools.HttpResponseParser(self)
         self.idle_since = 0.0
         self._url = url

@@ -10,7 +10,7 @@ from kubefront.wire.body import HIGH_WATER, Inflow
 from kubefront.wire.errors import BadMessage
 from kubefront.wire.headers import decode_fields
 from kubefront.wire.limits import MAX_HEAD_BYTES, MAX_HEADER_COUNT
-from kubefront.wire.outbox import Outbox
+from kubefront.wire.outbox import Courier, Outbox
 
 LAST_CHUNK = b"0\r\n\r\n"
 
@@ -23,8 +23,8 @@ class Http1Protocol(Outbox):
 
     parser: httptools.HttpRequestParser | httptools.HttpResponseParser
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, courier: Courier) -> None:
+        super().__init__(courier)
         self.inflow: Inflow | None = None
         self.blocked_since = 0.0
         self.unparsed = 0  # bytes since the parser last gave us a head or some body

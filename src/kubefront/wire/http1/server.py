@@ -27,7 +27,7 @@ class Http1Server(Http1Protocol):
     parser: httptools.HttpRequestParser
 
     def __init__(self, site: Site, peer: Peer) -> None:
-        super().__init__()
+        super().__init__(site.courier)
         self.parser = httptools.HttpRequestParser(self)
         self.draining = self.tunnelled = False
         self.after_upgrade: bytes | None = None

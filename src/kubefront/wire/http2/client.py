@@ -12,6 +12,7 @@ from kubefront.wire.http2.fields import content_length
 from kubefront.wire.http2.stream import RECEIVE_WINDOW, Stream
 from kubefront.wire.limits import MAX_STREAMS, Limits
 from kubefront.wire.message import Response
+from kubefront.wire.outbox import Courier
 
 # More than all streams' windows together, so that stalled readers never hold up the others.
 _WINDOW = 2 * MAX_STREAMS * RECEIVE_WINDOW
@@ -22,8 +23,10 @@ class Http2Client(Http2Protocol["_Call"]):
 
     serves = False
 
-    def __init__(self, url: str, limits: Limits, lost: Callable[["Http2Client"], None]) -> None:
-        super().__init__(limits, _WINDOW)
+    def __init__(
+        self, url: str, courier: Courier, limits: Limits, lost: Callable[["Http2Client"], None]
+    ) -> None:
+        super().__init__(courier, limits, _WINDOW)
         self.settled = asyncio.Event()  # the server's settings have come, or never will
         self.url = url
         self._lost = lost

@@ -25,7 +25,7 @@ from kubefront.wire.http2.frames import (
 )
 from kubefront.wire.http2.stream import RECEIVE_WINDOW, Stream
 from kubefront.wire.limits import MAX_HEAD_BYTES, WASTE_BURST, WASTE_PER_SECOND, Limits
-from kubefront.wire.outbox import Outbox
+from kubefront.wire.outbox import Courier, Outbox
 
 log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Stream)
@@ -37,8 +37,8 @@ _SMALL_INCREMENT = 1024  # a peer that opens a shut window by less makes us send
 class Http2Protocol(Outbox, ABC, Generic[S]):
     serves: bool
 
-    def __init__(self, limits: Limits, window: int) -> None:
-        super().__init__()
+    def __init__(self, courier: Courier, limits: Limits, window: int) -> None:
+        super().__init__(courier)
         self.limits = limits
         self.streams: dict[int, S] = {}
         self.waiting: dict[Stream, None] = {}  # for a window or for the socket, oldest first

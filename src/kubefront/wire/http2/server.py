@@ -27,7 +27,7 @@ class Http2Server(Http2Protocol["_Exchange"]):
     serves = True
 
     def __init__(self, site: Site, peer: Peer) -> None:
-        super().__init__(site.limits, _WINDOW)
+        super().__init__(site.courier, site.limits, _WINDOW)
         self._site = site
         self._peer = peer
         self._preface = PREFACE  # what is still to come of it
