@@ -1,12 +1,15 @@
 """A full collection would stall the loop and so is rare. Connections' buffers must be freed without one."""
 
+import asyncio
 import contextlib
 import gc
+import weakref
 from collections import Counter
 
 import httpx
 import pytest
 
+from kubefront.gateway import process
 from tests.support import eventually
 
 WATCH = "/api/v1/nodes?watch=1&resourceVersion=0"
@@ -50,3 +53,17 @@ def test_ended_and_broken_requests_leave_no_connection_in_a_cycle(
     for gateway in (faulty, real):
         eventually(lambda gateway=gateway: gateway.metric("kubefront_open_connections") == 0)
     assert cycles() == {}
+
+
+async def test_a_quiet_process_frees_its_cycles_in_time(cycles, monkeypatch):
+    monkeypatch.setattr(process, "_TRIM_SECONDS", 0.01)
+    holder, freed = asyncio.Event(), asyncio.Event()
+    holder.itself = holder
+    weakref.finalize(holder, freed.set)
+    del holder
+    assert not freed.is_set()
+    task = asyncio.create_task(process._give_memory_back())
+    try:
+        await asyncio.wait_for(freed.wait(), 30)
+    finally:
+        task.cancel()

@@ -7,6 +7,7 @@ import gc
 import logging
 import resource
 import signal
+import time
 from collections.abc import Callable
 
 from kubefront.gateway.gateway import Gateway
@@ -19,6 +20,7 @@ _FILES_WANTED = 65_536
 _YOUNG_OBJECTS_PER_COLLECTION = 20_000
 _INTERRUPT_SECONDS = 3.0
 _TRIM_SECONDS = 30.0
+_COLLECTING_SHARE = 0.001  # of the time. A collection holds up the loop, the longer the more is open.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
@@ -62,11 +64,20 @@ async def serve(gateway: Gateway, started: Callable[[], object] = lambda: None) 
 
 
 async def _give_memory_back() -> None:
-    """glibc keeps what a burst has freed, and a container's limit counts it."""
+    """Free what an outage or a burst has left, since a container's limit counts it.
+
+    A stored error and its traceback form a cycle that can hold large buffers. Python collects by the number
+    of objects, so it would keep those for hours. glibc in turn keeps what has been freed.
+    """
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    while trim is not None:
-        await asyncio.sleep(_TRIM_SECONDS)
-        await asyncio.to_thread(trim, 0)
+    pause = 0.0
+    while True:
+        await asyncio.sleep(max(_TRIM_SECONDS, pause / _COLLECTING_SHARE))
+        began = time.thread_time()
+        gc.collect()
+        pause = time.thread_time() - began
+        if trim is not None:
+            await asyncio.to_thread(trim, 0)
 
 
 def _tune_process() -> None:
