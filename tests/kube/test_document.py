@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kubefront.kube import document as d
 from kubefront.kube import protobuf as pb
-from kubefront.kube.meta import OwnerReference, read_meta
+from kubefront.kube.meta import OwnerReference, deleted_uid, read_meta, read_type
 from kubefront.kube.status import StatusError
 from tests.support import unique
 
@@ -291,3 +291,9 @@ def test_a_damaged_body_is_edited_as_asked_or_gets_a_400(content_type, changes):
     else:
         meta = d.parse_document(result, content_type).meta()
         assert (meta.owners[-1], meta.annotations["a/b"], meta.resource_version) == (REFERENCE, "c", "7")
+
+
+@pytest.mark.parametrize("read", [read_meta, read_type, deleted_uid])
+def test_an_answer_that_is_too_deep_counts_as_malformed(read):
+    with pytest.raises(ValueError, match="nested too deeply"):
+        read(b'{"metadata":{},"spec":%b}' % (b"[" * 20_000 + b"]" * 20_000), False)

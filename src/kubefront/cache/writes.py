@@ -148,7 +148,7 @@ def _barrier_from(info: RequestInfo, response: Response, body: bytes) -> Barrier
     if len(body) > MAX_PARSED_BYTES or "content-encoding" in response.headers:
         return barrier
     protobuf = body.startswith(pb.MAGIC)
-    with contextlib.suppress(ValueError, RecursionError):
+    with contextlib.suppress(ValueError):
         api_version, kind = read_type(body, protobuf)
         if (api_version, kind) == STATUS:
             if info.verb == "delete" and (uid := deleted_uid(body, protobuf)):

@@ -5,13 +5,14 @@ what could be read in two ways.
 """
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from kubefront.kube import protobuf as pb
 
 STATUS = ("v1", "Status")  # as `read_type` gives it
+_Shape = TypeVar("_Shape")
 
 
 class OwnerReference(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -83,13 +84,13 @@ def read_meta(raw: bytes, protobuf: bool) -> Meta:
         return _from_protobuf(pb.unwrap(raw).raw if raw.startswith(pb.MAGIC) else raw)
     try:
         return _decode(raw).metadata
-    except msgspec.ValidationError:
-        return meta_from_json(msgspec.json.decode(raw, type=_LooseObject).metadata)
+    except (msgspec.ValidationError, RecursionError):
+        return meta_from_json(_read_json(raw, _LooseObject).metadata)
 
 
 def read_type(raw: bytes, protobuf: bool) -> tuple[str, str]:
     """The apiVersion and kind of a whole answer. Raises ValueError if it is malformed."""
-    typed = pb.unwrap(raw) if protobuf else msgspec.json.decode(raw, type=_Typed)
+    typed = pb.unwrap(raw) if protobuf else _read_json(raw, _Typed)
     return typed.api_version, typed.kind
 
 
@@ -97,7 +98,14 @@ def deleted_uid(status: bytes, protobuf: bool) -> str:
     """The UID in the Status that answers a delete, or "". Raises ValueError if it is malformed."""
     if protobuf:
         return pb.text(pb.message(pb.unwrap(status).raw, 5), 6)
-    return msgspec.json.decode(status, type=_Status).details.uid
+    return _read_json(status, _Status).details.uid
+
+
+def _read_json(raw: bytes, shape: type[_Shape]) -> _Shape:
+    try:
+        return msgspec.json.decode(raw, type=shape)
+    except RecursionError:  # An API server stores JSON that is deeper than Python's stack.
+        raise ValueError("the JSON is nested too deeply") from None
 
 
 def meta_from_json(metadata: object) -> Meta:
