@@ -81,6 +81,8 @@ async def test_whose_allowance_it_is():
     robot = "system:serviceaccount:default:robot"
     assert [await door.knock(robot, cluster=name) for name in "aba"] == [200, 200, 429]
     assert [await door.knock(ANONYMOUS, source=f"127.0.0.{n}") for n in (1, 2, 1)] == [200, 200, 429]
+    hosts = ("2001:db8::1", "2001:db8::2", "2001:db8:0:1::1")
+    assert [await door.knock(ANONYMOUS, source=host) for host in hosts] == [200, 429, 200]
 
 
 async def test_a_slot_is_held_until_the_answer_has_been_sent_and_refusal_costs_no_token():

@@ -1,13 +1,12 @@
 """Asks the cluster about tokens, without letting anyone flood it with junk."""
 
 import asyncio
-import ipaddress
 
 from kubefront.client.cluster import Cluster
 from kubefront.client.reviews import review_token
 from kubefront.kube.status import StatusError
 from kubefront.kube.user import User
-from kubefront.runtime.budget import Budget
+from kubefront.runtime.budget import Budget, address_key
 from kubefront.runtime.memo import Memo
 from kubefront.runtime.metrics import Metrics
 
@@ -43,7 +42,7 @@ class TokenReviews:
 
     async def review_unknown(self, token: str, address: str) -> User | None:
         """For any other token. Raises a 429 StatusError while this source has sent too many bad ones."""
-        key = _network(address)
+        key = address_key(address)
         turns = self._source_turns.peek(key) or asyncio.Semaphore(REVIEWS_PER_SOURCE)
         self._source_turns.put(key, turns, SOURCE_SECONDS)
         async with turns, self._turns:
@@ -62,12 +61,3 @@ class TokenReviews:
 
     def _count(self, result: str) -> None:
         self._counter.labels(self._cluster.name, result).inc()
-
-
-def _network(address: str) -> str:
-    """One IPv6 host has a whole /64 to choose from."""
-    try:
-        ip = ipaddress.IPv6Address(address)
-    except ValueError:
-        return address
-    return str(ip.ipv4_mapped or ip.packed[:8].hex())

@@ -9,7 +9,7 @@ from kubefront.config import LimitConfig
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.status import StatusError
 from kubefront.kube.user import ANONYMOUS, SYSTEM_PREFIX
-from kubefront.runtime.budget import Budget
+from kubefront.runtime.budget import Budget, address_key
 from kubefront.runtime.metrics import Metrics
 
 # For each limit. Past it, the caller who was admitted longest ago starts again with a full burst.
@@ -106,4 +106,4 @@ def _caller_key(request: Request) -> _Key:
     if not name.startswith(SYSTEM_PREFIX):
         return name
     # Each cluster has service accounts of its own, and only an address tells anonymous callers apart.
-    return name, request.source if name == ANONYMOUS.name else request.cluster
+    return name, address_key(request.source) if name == ANONYMOUS.name else request.cluster

@@ -1,5 +1,6 @@
 """Token buckets."""
 
+import ipaddress
 from collections import OrderedDict
 from collections.abc import Hashable
 from time import monotonic
@@ -40,3 +41,14 @@ class Budget:
         """Give back a token that was taken."""
         if key in self._full_at:
             self._full_at[key] -= self._interval
+
+
+def address_key(address: str) -> str:
+    """The key for all who are known only by this address. One IPv6 host has a whole /64 to choose from."""
+    if ":" not in address:
+        return address
+    try:
+        ip = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(ip.ipv4_mapped or ip.packed[:8].hex())
