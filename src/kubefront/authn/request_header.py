@@ -1,9 +1,8 @@
 """Identities that an authenticating proxy states in headers."""
 
-from urllib.parse import unquote
-
 from kubefront.authn.logins import Admission, Login
 from kubefront.config import RequestHeaderConfig
+from kubefront.kube.paths import unescaped
 from kubefront.kube.user import User
 from kubefront.runtime.memo import Memo
 from kubefront.wire.headers import Headers
@@ -51,8 +50,7 @@ class IdentityHeaders:
         for prefix in self._prefixes:
             for name in values:
                 if name.startswith(prefix):
-                    key = unquote(name.removeprefix(prefix), errors="surrogateescape")
-                    extra.setdefault(key, []).extend(values[name])
+                    extra.setdefault(unescaped(name.removeprefix(prefix)), []).extend(values[name])
         return User(first(self._names), first(self._uids), groups, extra)
 
 

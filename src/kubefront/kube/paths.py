@@ -14,7 +14,7 @@ _PROXIED = re.compile(r"/(?:pods|services|nodes)/[^/]+/proxy/")
 def decode_path(raw: str) -> str:
     """Undo percent-escapes, and refuse a path that a server might clean into another route."""
     if not _FORM.fullmatch(raw):
-        raise StatusError(400, "the path must begin with / and hold only printable ASCII")
+        raise StatusError(400, "the path must begin with / and hold only printable ASCII, with # as %23")
     path = raw
     if "%" in raw:
         if _BAD_ESCAPE.search(raw):
@@ -25,6 +25,11 @@ def decode_path(raw: str) -> str:
     if "//" in path and not _PROXIED.search(path, 0, path.index("//") + 1):
         raise StatusError(400, "the path holds an empty segment")
     return path
+
+
+def unescaped(text: str) -> str:
+    """How an API server reads an extra's key in a header's name: with one bad escape, none is undone."""
+    return text if _BAD_ESCAPE.search(text) else unquote(text, errors="surrogateescape")
 
 
 def encode_path(path: str) -> str:

@@ -3,22 +3,20 @@
 The gateway's credential may impersonate anyone, so the headers can never simply be passed on.
 """
 
-import re
 from collections.abc import Awaitable, Iterator
-from urllib.parse import unquote
 
 from kubefront.client.reviews import AccessReviews, Attributes
 from kubefront.config import AuthenticationConfig
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.impersonation import service_account, with_implied_groups
 from kubefront.kube.info import RequestInfo
+from kubefront.kube.paths import unescaped
 from kubefront.kube.status import StatusError, forbidden
 from kubefront.kube.user import User
 from kubefront.wire.headers import Headers
 
 _PREFIX = "impersonate-"
 _EXTRA_PREFIX = "impersonate-extra-"
-_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
 class Impersonation:
@@ -63,7 +61,9 @@ def _take_headers(headers: Headers) -> User | None:
     extra: dict[str, list[str]] = {}
     for header in [header for header in headers if header.startswith(_PREFIX)]:
         if header.startswith(_EXTRA_PREFIX):
-            extra.setdefault(_extra_key(header), []).extend(headers.get_all(header))
+            extra.setdefault(unescaped(header.removeprefix(_EXTRA_PREFIX)), []).extend(
+                headers.get_all(header)
+            )
         del headers[header]
     if not name:
         if uid or groups or extra:
@@ -73,11 +73,6 @@ def _take_headers(headers: Headers) -> User | None:
     if flaw := user.flaw():
         raise StatusError(400, f"cannot impersonate this user: {flaw}")
     return user
-
-
-def _extra_key(header: str) -> str:
-    key = header.removeprefix(_EXTRA_PREFIX)
-    return key if _BAD_ESCAPE.search(key) else unquote(key, errors="surrogateescape")
 
 
 def _rights(asked: User) -> Iterator[RequestInfo]:
