@@ -175,10 +175,17 @@ async def test_two_gateways_share_a_process_and_a_module_name(plane):
             await client.get("/version")
 
 
-@pytest.mark.parametrize("name", ["no_such_module:f", "json:no_such_function", "json:__doc__"])
+@pytest.mark.parametrize("name", ["no_such_module:f", "json:no_such_function", "json:__doc__", "json:loads"])
 async def test_a_filter_that_cannot_be_loaded_is_named(plane, name):
     with pytest.raises(ConfigError, match=name):
         await Gateway(Config.load(GatewayUnderTest(plane, filters=[name]).config_file)).__aenter__()
+
+
+async def test_a_filter_that_exits_as_it_is_imported_is_named(plane):
+    file = GatewayUnderTest(plane, filters=["quitter:f"]).config_file
+    (file.parent / "quitter.py").write_text("raise SystemExit(0)")
+    with pytest.raises(ConfigError, match="quitter:f: SystemExit"):
+        await Gateway(Config.load(file)).__aenter__()
 
 
 async def test_a_port_in_use_is_named_and_nothing_is_left_running(plane):

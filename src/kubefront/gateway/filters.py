@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -20,10 +21,16 @@ def load_filter(name: str, folder: Path | None) -> Stage:
     module_name, _, attribute = name.partition(":")
     try:
         found = functools.reduce(getattr, attribute.split("."), _import(module_name, folder))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ConfigError(f"filters: cannot load {name}: {type(error).__name__}: {error}") from None
     if not callable(found):
         raise ConfigError(f"filters: {name} is not a function")
+    try:
+        inspect.signature(found, follow_wrapped=False).bind("request", "call_next")
+    except TypeError:
+        raise ConfigError(f"filters: {name} must take two arguments, request and call_next") from None
+    except ValueError:
+        pass  # A compiled function may not tell its signature.
     return cast(Stage, found)
 
 
