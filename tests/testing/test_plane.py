@@ -95,3 +95,8 @@ def test_certificates_name_their_user_and_can_have_expired(plane):
     user = whoami().json()["status"]["userInfo"]
     assert (user["username"], user["groups"]) == ("ada", ["a", "b", "system:authenticated"])
     assert whoami(lifetime=datetime.timedelta(minutes=-1)).status_code == 401
+
+
+def test_helm_is_not_led_away_by_the_users_variables(plane, monkeypatch):
+    monkeypatch.setenv("HELM_KUBECONTEXT", "elsewhere")
+    assert plane.helm("list", check=False).returncode == 0

@@ -239,10 +239,12 @@ class ControlPlane:
         self, program: str, args: Sequence[str | Path], kubeconfig: Path | None, stdin: str, check: bool
     ) -> subprocess.CompletedProcess[str]:
         binary, words = self.binaries.path(program), " ".join(map(str, args))
+        # These would outrank the kubeconfig, and point Helm at a cluster of the user's.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
         try:
             result = subprocess.run(
                 [binary, *args],
-                env={**os.environ, **self.environment(kubeconfig)},
+                env=inherited | self.environment(kubeconfig),
                 input=stdin,
                 capture_output=True,
                 text=True,
