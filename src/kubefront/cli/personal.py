@@ -1,6 +1,5 @@
 """`kubefront serve` with no configuration: the user's own contexts, on loopback, behind one token."""
 
-import asyncio
 import base64
 import contextlib
 import hashlib
@@ -10,19 +9,19 @@ import os
 import re
 import secrets
 import shlex
-import signal
 import sys
 import tempfile
 from pathlib import Path
 
 from kubefront.authn.bearer import header_token, remove_tokens
 from kubefront.cli.outfile import SERVE_USER, refuse_to_overwrite, write_private
+from kubefront.cli.terminal import serve_in_terminal
 from kubefront.client.credentials import KubeconfigCredentials
 from kubefront.client.kubeconfig import Kubeconfig
 from kubefront.client.login import Credentials
 from kubefront.config import AdminConfig, ClusterConfig, Config, ConfigError, ListenConfig, Match
 from kubefront.config.cluster import CLUSTER_NAME
-from kubefront.gateway import Embedding, embed, serve
+from kubefront.gateway import Embedding, embed
 from kubefront.kube import goyaml
 from kubefront.kube.exchange import Handler, Request, Response
 from kubefront.kube.user import AUTHENTICATED, User
@@ -52,18 +51,12 @@ async def serve_kubeconfig(
     )
     credentials = {cluster_name(name): login for name, login in logins.items()}
     gateway = embed(config, Embedding(certificate, _OneToken(token), lazy=True, credentials=credentials))
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
     with contextlib.ExitStack() as stack:
         path = destination or Path(stack.enter_context(tempfile.TemporaryDirectory()), "kubeconfig")
         refuse_to_overwrite(path, kubeconfig.paths)
 
         def started() -> None:
-            if not under_nohup:
-                # There is no file to reload, and the gateway must not outlive its terminal unnoticed.
-                asyncio.get_running_loop().add_signal_handler(
-                    signal.SIGHUP, signal.raise_signal, signal.SIGINT
-                )
             write_private(path, _kubeconfig_text(gateway.url, certificate[0], token, logins, current))
             lines = [f"kubefront serves {len(logins)} of your contexts at {gateway.url}. To use it:"]
             lines.append(f"  export KUBECONFIG={shlex.quote(os.path.abspath(path))}")
@@ -71,7 +64,7 @@ async def serve_kubeconfig(
                 lines.append(f"The status page is at {gateway.admin_url}")
             print(*lines, sep="\n", file=sys.stderr, flush=True)
 
-        await serve(gateway, started)
+        await serve_in_terminal(gateway, started)
 
 
 def cluster_name(context: str) -> str:

@@ -1,10 +1,8 @@
 """The demo: one cluster halfway through an upgrade, a second cluster, and a gateway in front of both."""
 
-import asyncio
 import logging
 import os
 import shlex
-import signal
 import sys
 from pathlib import Path
 
@@ -14,8 +12,9 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID
 
 from kubefront.cli.outfile import DEMO_USER, refuse_to_overwrite, write_private
+from kubefront.cli.terminal import serve_in_terminal
 from kubefront.config import Config
-from kubefront.gateway import Gateway, serve
+from kubefront.gateway import Gateway
 from kubefront.observe.log import setup_logging
 from kubefront.testing import Binaries, ControlPlane
 
@@ -86,13 +85,9 @@ def run_demo(destination: Path | None) -> None:
             def started() -> None:
                 write_private(kubeconfig, _kubeconfig_text(prod, gateway.url))
                 _say(_guide(gateway, binaries.path("kubectl"), kubeconfig, config))
-                # Here SIGHUP means that the terminal has closed, and nobody is left to press Ctrl-C.
-                asyncio.get_running_loop().add_signal_handler(
-                    signal.SIGHUP, signal.raise_signal, signal.SIGINT
-                )
 
             setup_logging(logging.WARNING)
-            uvloop.run(serve(gateway, started))
+            uvloop.run(serve_in_terminal(gateway, started))
 
 
 def _say(text: str) -> None:
