@@ -1,4 +1,4 @@
-"""A full collection would stall the loop and so is rare. Connections' buffers must be freed without one."""
+"""A full collection stalls the loop and so is rare. Connections' buffers must be freed without one."""
 
 import asyncio
 import contextlib
