@@ -16,9 +16,10 @@ from kubefront.runtime.pacer import Pacer
 from kubefront.wire.body import Body
 from kubefront.wire.headers import Headers
 
-CHUNK_BYTES = 256 << 10
+# With the object that crosses this mark, a chunk usually still fits the 256 KiB that TLS sends in one call.
+CHUNK_BYTES = 224 << 10
 # Up to here an answer is one buffer, which saves the writes and turns of a stream.
-WHOLE_BYTES = 2 * CHUNK_BYTES
+WHOLE_BYTES = 512 << 10
 GZIP_LEVEL = 1  # the API server's
 _SCAN_STEP = 250
 _data = attrgetter("data")
@@ -65,13 +66,13 @@ async def matching(candidates: Candidates, selection: Selection, enough: int = 0
     return found
 
 
-def batches(pieces: Iterable[bytes]) -> Iterator[list[bytes]]:
+def batches(pieces: Iterable[bytes], chunk_bytes: int) -> Iterator[list[bytes]]:
     """Group pieces into chunks' worth."""
     batch, size = [], 0
     for piece in pieces:
         batch.append(piece)
         size += len(piece)
-        if size >= CHUNK_BYTES:
+        if size >= chunk_bytes:
             yield batch
             batch, size = [], 0
     if batch:
@@ -83,7 +84,7 @@ def hit_headers(media_type: str) -> Headers:
 
 
 def _chunks(items: list[bytes], separator: bytes) -> Iterator[bytes]:
-    for number, batch in enumerate(batches(items)):
+    for number, batch in enumerate(batches(items, CHUNK_BYTES)):
         yield separator.join([b"", *batch] if number else batch)
 
 

@@ -14,6 +14,9 @@ from kubefront.kube.watch import ADDED
 
 # As on the API server, a watch with no timeoutSeconds lasts between this and twice this.
 DEFAULT_SECONDS = 1800
+# Less than a list's: a connection keeps the part of its TLS buffer that it has used, and watchers are many.
+CHUNK_BYTES = 56 << 10
+_CHUNKS_PER_TURN = 5
 
 
 async def stream_watch(
@@ -42,8 +45,8 @@ async def stream_watch(
         frames = _past(view, read, await matching(present, read.selection), changes, after)
         del store, present, changes  # A watch lasts long, and must not keep old objects alive.
         while frames is not None:
-            for number, batch in enumerate(batches(frames)):
-                if number:
+            for number, batch in enumerate(batches(frames, CHUNK_BYTES), 1):
+                if number % _CHUNKS_PER_TURN == 0:
                     await asyncio.sleep(0)
                 if not await allowed():
                     return

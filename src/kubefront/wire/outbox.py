@@ -8,6 +8,7 @@ from typing import cast
 log = logging.getLogger(__name__)
 
 _FLUSH_BYTES = 128 << 10
+LARGE_BYTES = 32 << 10  # From here on a copy costs more than a TLS record does.
 
 
 class Courier:
@@ -61,13 +62,19 @@ class Outbox(asyncio.Protocol):
         if size > _FLUSH_BYTES:
             self.flush()
 
+    def send_now(self, *pieces: bytes) -> None:
+        """For large pieces that belong together, where `send` would leave the last for another write."""
+        self._out += pieces
+        self._out_size += sum(map(len, pieces))
+        self.flush()
+
     def flush(self) -> None:
         out, size = self._out, self._out_size
         if out:
             self._out, self._out_size = [], 0
             if self.transport.is_closing():
                 return
-            if size > _FLUSH_BYTES and len(out) < 4:  # not worth copying
+            if size > LARGE_BYTES and len(out) < 4:
                 self.transport.writelines(out)
             else:
                 self.transport.write(b"".join(out))

@@ -10,7 +10,7 @@ from kubefront.wire.body import HIGH_WATER, Inflow
 from kubefront.wire.errors import BadMessage
 from kubefront.wire.headers import decode_fields
 from kubefront.wire.limits import MAX_HEAD_BYTES, MAX_HEADER_COUNT
-from kubefront.wire.outbox import Courier, Outbox
+from kubefront.wire.outbox import LARGE_BYTES, Courier, Outbox
 
 LAST_CHUNK = b"0\r\n\r\n"
 
@@ -87,9 +87,10 @@ class Http1Protocol(Outbox):
             self.transport.resume_reading()
 
     def send_chunk(self, data: bytes) -> None:
-        self.send(b"%x\r\n" % len(data))
-        self.send(data)
-        self.send(b"\r\n")
+        if len(data) < LARGE_BYTES:
+            self.send(b"%x\r\n%b\r\n" % (len(data), data))
+        else:
+            self.send_now(b"%x\r\n" % len(data), data, b"\r\n")
 
     def pause_writing(self) -> None:
         self._writable = asyncio.Event()
