@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
 _ACCEPTS_PER_TURN = 16  # a handshake costs a millisecond, and requests must get their turn
-_READ_BUFFER = 64 << 10
+_READ_BUFFER = 20 << 10  # One TLS record. It also fits the holes that handshakes leave in the heap.
 _DRAIN_TICK = 0.05
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
