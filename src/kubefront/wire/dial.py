@@ -11,7 +11,7 @@ from kubefront.wire.errors import NotSent
 from kubefront.wire.headers import encode_head
 from kubefront.wire.origin import Origin, Proxy, join_host_port
 from kubefront.wire.tls import ClientTLS
-from kubefront.wire.transport import Undecided, keep_alive
+from kubefront.wire.transport import Undecided, tune_socket
 
 _MAX_PROXY_ANSWER = 16 << 10
 _CLOSE_SECONDS = 5.0
@@ -48,7 +48,7 @@ async def _connect(host: str, port: int, context: ssl.SSLContext | None, name: s
         ssl_shutdown_timeout=_CLOSE_SECONDS if context else None,
     )
     connection.transport = transport
-    keep_alive(transport.get_extra_info("socket"))
+    tune_socket(transport.get_extra_info("socket"))
     return connection
 
 

@@ -23,9 +23,9 @@ from kubefront.wire.resets import LostResets
 from kubefront.wire.transport import (
     Undecided,
     be_quiet_about_peers,
-    keep_alive,
     peer_certificates,
     speaks_http2,
+    tune_socket,
     undelivered,
 )
 
@@ -147,7 +147,7 @@ class Listener:
             self._loop.add_reader(self._socket.fileno(), self._accept)
 
     async def _greet(self, sock: socket.socket, address: str) -> None:
-        keep_alive(sock)
+        tune_socket(sock)
         try:
             transport, undecided = await self._shake_hands(sock)
             undecided.transport = transport

@@ -83,9 +83,11 @@ def be_quiet_about_peers() -> None:
         loop.set_exception_handler(_QuietAboutPeers(loop))
 
 
-def keep_alive(sock: Any) -> None:
-    """Have TCP probe an idle peer: that keeps load balancers' entries, and finds a dead one."""
+def tune_socket(sock: Any) -> None:
     with contextlib.suppress(OSError):  # the peer may be gone already
+        # Or an answer's last piece may wait 40 ms. aiofastnet sets this only where `sock.proto` is named.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Probing an idle peer keeps load balancers' entries, and finds a dead one.
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEP_ALIVE:
             if hasattr(socket, name):
