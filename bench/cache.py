@@ -66,10 +66,11 @@ class Race:
 
     def cpu(self, target, requests, rounds=9, **options):
         """Seconds of CPU per request, for the gateway and for the API server."""
+        return [load.cpu for load in self.loads(target, requests, rounds, **options)]
 
+    def loads(self, target, requests, rounds=9, **options):
         def measure(side, count):
-            load = self.bench.h2load(side.url + target, count, clients=2, process=side.process, **options)
-            return load.cpu
+            return self.bench.h2load(side.url + target, count, clients=2, process=side.process, **options)
 
         misses = self.misses()
         sides = {
@@ -96,7 +97,9 @@ def reads(race, count):
     yield cpu_row(f"LIST of all {count:,}", race.cpu(ALL, 4, rounds=3), 10)
     yield cpu_row(f"LIST of all {count:,}, protobuf", race.cpu(ALL, 4, rounds=3, headers=protobuf))
     yield cpu_row(f"LIST of all {count:,}, gzip", race.cpu(ALL, 2, rounds=3, headers=gzip))
-    yield cpu_row("LIST of 50 by label", race.cpu(BY_LABEL, 200), 15)
+    ours, theirs = race.loads(BY_LABEL, 200)
+    yield cpu_row("LIST of 50 by label", (ours.cpu, theirs.cpu), 15)
+    yield Row("LIST of 50 by label: p99", ours.p99 * 1e3, "ms", SERVER, theirs.p99 * 1e3)
     yield cpu_row("LIST of 50 by label, HTTP/2", race.cpu(BY_LABEL, 200, http2=True))
     yield cpu_row("GET of one", race.cpu(ONE, 3000), 3)
     yield cpu_row("GET of one, HTTP/2", race.cpu(ONE, 3000, http2=True))
