@@ -250,7 +250,8 @@ def test_filters_limits_audit_and_metrics_know_the_workspace(plane, kcp, team, r
     ]
     assert seen[0] == (team["cluster"], "/api/v1/pods", "list", "pods")
 
-    event = json.loads(eventually((tmp_path / "audit.log").read_text).splitlines()[0])
+    log = tmp_path / "audit.log"
+    event = json.loads(eventually(lambda: log.exists() and log.read_text()).splitlines()[0])
     assert event["requestURI"] == f"/clusters/{team['path']}/api/v1/pods"
     assert event["objectRef"]["resource"] == "pods"
     assert team["cluster"] in event["annotations"].values()
