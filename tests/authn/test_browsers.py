@@ -1,10 +1,11 @@
 """What web pages need: CORS, and a token on a WebSocket."""
 
+import asyncio
 import json
 
 import pytest
+from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
 
 from tests.authn.issuer import encode
 from tests.support import GatewayThread
@@ -64,31 +65,32 @@ def test_other_pages_get_no_permission_even_after_an_allowed_one(gateway, origin
 
 
 def watch(plane, gateway, path, protocols):
+    """Not the threaded client, which now and then loses a real API server's refusal."""
     url = f"{gateway.url.replace('https', 'wss')}{path}?watch=1&resourceVersion=0"
     options = {"origin": CONSOLE, "subprotocols": protocols, "proxy": None, "open_timeout": 60}
     return connect(url, ssl=plane.ca.client_context(), **options)
 
 
 @pytest.mark.parametrize("identity", ["impersonate", "passthrough"])
-def test_a_token_as_a_subprotocol_logs_in_and_goes_no_further(
+async def test_a_token_as_a_subprotocol_logs_in_and_goes_no_further(
     plane, namespace, run_gateway, upstream, identity
 ):
     gateway = run_gateway({"identity": identity, "servers": [upstream.url]})
     token, path = plane.token(namespace, "robot"), f"/api/v1/namespaces/{namespace}/serviceaccounts"
     user = f"system:serviceaccount:{namespace}:robot"
     plane.grant([rule("watch", "serviceaccounts")], user=user, namespace=namespace)
-    with watch(plane, gateway, path, [BEARER + encode(token.encode()), "binary.k8s.io"]) as socket:
-        assert json.loads(socket.recv(60))["object"]["metadata"]["name"] == "robot"
+    async with watch(plane, gateway, path, [BEARER + encode(token.encode()), "binary.k8s.io"]) as socket:
+        assert json.loads(await asyncio.wait_for(socket.recv(), 60))["object"]["metadata"]["name"] == "robot"
     (call,) = upstream.seen(path)
     assert call.headers["Sec-WebSocket-Protocol"] == "binary.k8s.io"
 
 
-def test_a_subprotocol_is_refused_where_the_api_server_refuses_it(plane, namespace, gateway):
+async def test_a_subprotocol_is_refused_where_the_api_server_refuses_it(plane, namespace, gateway):
     good = BEARER + encode(plane.token(namespace, "robot").encode())
     for protocols in ([good], [good, BEARER + "YQ", "x"], [BEARER + "!", "x"], [BEARER + "anVuaw", "x"]):
         for target in (plane, gateway):
-            with pytest.raises(InvalidStatus, match="401"), watch(plane, target, "/api/v1/pods", protocols):
-                pass
+            with pytest.raises(InvalidStatus, match="401"):
+                await watch(plane, target, "/api/v1/pods", protocols)
     assert (
         gateway.client(None).get("/api", headers={"Sec-WebSocket-Protocol": f"{good}, x"}).status_code == 401
     )
