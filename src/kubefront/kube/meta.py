@@ -66,8 +66,6 @@ class _Status(msgspec.Struct):
     details: _Details = msgspec.field(default_factory=_Details)
 
 
-_decode = msgspec.json.Decoder(_Object).decode
-
 # Field numbers of ObjectMeta.
 NAME, NAMESPACE, UID, RESOURCE_VERSION, GENERATION, DELETION_TIMESTAMP = 1, 3, 5, 6, 7, 9
 LABELS, ANNOTATIONS, OWNER_REFERENCES, FINALIZERS = 11, 12, 13, 14
@@ -83,8 +81,8 @@ def read_meta(raw: bytes, protobuf: bool) -> Meta:
     if protobuf:
         return _from_protobuf(pb.unwrap(raw).raw if raw.startswith(pb.MAGIC) else raw)
     try:
-        return _decode(raw).metadata
-    except (msgspec.ValidationError, RecursionError):
+        return _read_json(raw, _Object).metadata
+    except msgspec.ValidationError:
         return meta_from_json(_read_json(raw, _LooseObject).metadata)
 
 

@@ -214,7 +214,7 @@ async def _sets_whole_metadata(request: Request) -> bool:
         return False
     try:
         return bool(read_meta(await request.body(), protobuf=False).owners)
-    except (ValueError, RecursionError):
+    except ValueError:
         return False
 
 
@@ -227,7 +227,7 @@ async def _meta_in(response: Response) -> Meta | None:
     else:
         try:
             return read_meta(body, protobuf=False)
-        except (ValueError, RecursionError):
+        except ValueError:
             error = StatusError(502, "the server's answer is malformed or nested too deeply")
     message = f"cannot tell whether the object is owned: {error.message}"
     raise StatusError(error.code, message, reason=error.reason, details=error.details)

@@ -186,7 +186,7 @@ def metadata(body: bytes, protobuf: bool = False) -> Meta | None:
     """The metadata of the object in an answer, or None if there is no object in it."""
     try:
         meta = read_meta(body, protobuf)
-    except (ValueError, RecursionError):
+    except ValueError:
         return None
     return meta if meta.name else None
 
