@@ -61,9 +61,8 @@ def _take_headers(headers: Headers) -> User | None:
     extra: dict[str, list[str]] = {}
     for header in [header for header in headers if header.startswith(_PREFIX)]:
         if header.startswith(_EXTRA_PREFIX):
-            extra.setdefault(unescaped(header.removeprefix(_EXTRA_PREFIX)), []).extend(
-                headers.get_all(header)
-            )
+            key = unescaped(header.removeprefix(_EXTRA_PREFIX))
+            extra.setdefault(key, []).extend(headers.get_all(header))
         del headers[header]
     if not name:
         if uid or groups or extra:
