@@ -137,6 +137,7 @@ def _check_that_all_fired(bench, gateway):
     fired = {
         "both servers": all(metric("kubefront_upstream_requests_total", server=s.url) for s in plane.servers),
         "token reviews": metric("kubefront_token_reviews_total", result="accepted") >= everyone,
+        "the cache of tokens": metric("kubefront_token_reviews_total") < 3 * gets / GETS_EACH,
         "access reviews": metric("kubefront_access_reviews_total", result="allowed") >= everyone / 2,
         "the cache": metric("kubefront_cache_hits_total") > gets / CACHED_EVERY / 2,
         "the audit log": len(audited) > gets / 2,

@@ -31,6 +31,14 @@ async def test_concurrent_callers_share_one_review(gateway, upstream):
     assert len(upstream.seen("tokenreviews")) == 1
 
 
+def test_tokens_that_differ_in_one_place_are_each_reviewed_once(gateway, upstream):
+    upstream.on("tokenreviews", answer(ANN))
+    tokens = ["t" * position + "x" + "t" * (900 - position) for position in (0, 1, 450, 900)]
+    for token in tokens * 2:
+        assert gateway.client(token=token).get("/version").status_code == 200
+    assert len(upstream.seen("tokenreviews")) == len(tokens)
+
+
 @pytest.mark.parametrize(
     "status",
     [

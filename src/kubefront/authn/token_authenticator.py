@@ -25,15 +25,11 @@ REFUSED_SECONDS = 2.0
 EXEMPT_SECONDS = 3600
 MAX_ACCEPTED = 10_000
 MAX_REFUSED = 2000
-# Hashing a token with 500 groups would cost more than the rest of the request. So the cache's key is the
-# token's end, which holds the signature, and the whole token is compared afterwards.
-_KEY_LENGTH = 384
 _MAX_REASON = 500  # A reason may quote a claim.
 
 
 @dataclass(slots=True, repr=False)
 class _Accepted:
-    token: str
     identity: Identity
     valid_until: float
 
@@ -62,14 +58,14 @@ class TokenAuthenticator:
 
     def cached(self, token: str) -> Identity | None:
         """The identity, if this token was accepted so recently that it needs no new check."""
-        entry = self._accepted.peek(token[-_KEY_LENGTH:])
-        if entry is not None and entry.token == token and time.monotonic() < entry.valid_until:
+        entry = self._accepted.peek(token)
+        if entry is not None and time.monotonic() < entry.valid_until:
             return entry.identity
         return None
 
     def recall(self, token: str) -> Identity | None:
         """For a stale read: the identity, if a TokenReview accepted this token shortly before the outage."""
-        entry, outage = self._accepted.peek(token[-_KEY_LENGTH:]), self._outage
+        entry, outage = self._accepted.peek(token), self._outage
         # A configured issuer's JWT has no `identity.token`. It needs no cluster, and is verified anew.
         if entry is None or outage is None or entry.identity.token != token:
             return None
@@ -94,7 +90,7 @@ class TokenAuthenticator:
         try:
             return await self._ask(token, None if self._last_identity(token) else address, connection), 0
         except CredentialRefused as refusal:
-            self._forget(token)
+            self._accepted.forget(token)
             return str(refusal)[:_MAX_REASON], REFUSED_SECONDS
 
     async def _ask(self, token: str, address: str | None, connection: Hashable) -> Identity | None:
@@ -111,7 +107,7 @@ class TokenAuthenticator:
     def _on_reviewed(self, token: str, user: User | None, began: float) -> Identity:
         """This runs even if the caller has left, so that a revoked token loses its exemption."""
         if user is None:
-            self._forget(token)
+            self._accepted.forget(token)
             raise CredentialRefused("the cluster does not accept the token")
         valid_until, expires = began + ACCEPTED_SECONDS, expiry_of(token)
         if self._outage is not None:  # No stale answer may come after the expiry, not even from this cache.
@@ -124,15 +120,9 @@ class TokenAuthenticator:
         if (earlier := self._last_identity(token)) and earlier == identity:
             identity = earlier
         size = len(token) + identity.claimed[0].size()
-        self._accepted.put(
-            token[-_KEY_LENGTH:], _Accepted(token, identity, valid_until), self._kept_seconds, size
-        )
+        self._accepted.put(token, _Accepted(identity, valid_until), self._kept_seconds, size)
         return identity
 
     def _last_identity(self, token: str) -> Identity | None:
-        entry = self._accepted.peek(token[-_KEY_LENGTH:])
-        return entry.identity if entry and entry.token == token else None
-
-    def _forget(self, token: str) -> None:
-        if self._last_identity(token):
-            self._accepted.forget(token[-_KEY_LENGTH:])
+        entry = self._accepted.peek(token)
+        return entry.identity if entry else None
