@@ -94,27 +94,28 @@ def many_rules(bench):
 
 
 def many_teams(bench):
-    """A caller from each team, in turn. Both gateways are loaded at once, so that both feel the drift."""
+    """A caller from each team, a tenth of them in a turn. Both gateways are loaded at once."""
     listing = json.dumps(bench.plane.request("GET", COLLECTION)).encode()
     cluster = {"servers": [bench.origin({COLLECTION: listing}).url]}
     scope = {"resources": ["configmaps"], "labelFromGroups": {"label": "team", "prefix": "team:"}}
     gateways = bench.gateway(cluster | {"scopes": [scope]}), bench.gateway(cluster)
     teams, target = bench.scale(TEAMS, 100), f"{COLLECTION}?limit=500"
 
-    async def cpu(gateway, crowd):
-        return (await callers.send_gets(crowd, 3, itertools.repeat(target), gateway.process)).cpu * 1e6
+    async def cpu(gateway, crowd, each=10):
+        return (await callers.send_gets(crowd, each, itertools.repeat(target), gateway.process)).cpu * 1e6
 
-    async def measure():
+    async def turn(first):
         with contextlib.ExitStack() as stack:
-            dialers = [stack.enter_context(callers.Dialer(bench.plane, each.url)) for each in gateways]
-            crowds = [await dialer.crowd(teams, lambda caller: caller.fetch(target)) for dialer in dialers]
-            rounds = []
-            for _ in range(bench.scale(11, 3)):
-                crowds = [await dialer.revive(crowd) for dialer, crowd in zip(dialers, crowds, strict=True)]
-                rounds.append(await asyncio.gather(*map(cpu, gateways, crowds)))
-            return rounds
+            crowds = []
+            for gateway in gateways:
+                dialer = stack.enter_context(callers.Dialer(bench.plane, gateway.url))
+                tokens = map(callers.token, range(first, first + teams // 10))
+                crowds.append(await callers.a_few_at_a_time(dialer.connect, tokens))
+            # Token reviews stay out of the figure, since they would hide the scope's cost.
+            await asyncio.gather(*map(partial(cpu, each=1), gateways, crowds))
+            return await asyncio.gather(*map(cpu, gateways, crowds))
 
-    rounds = uvloop.run(measure())
+    rounds = [uvloop.run(turn(first)) for first in range(0, teams, teams // 10)]
     ours, baseline = sorted(rounds, key=lambda costs: costs[0] / costs[1])[len(rounds) // 2]
     measured = f"5 KB LIST under a scope that serves {teams:,} teams: CPU"
     yield Row(measured, ours, "µs", "with no scope", baseline, at_most=1.15)
