@@ -13,7 +13,7 @@ COMPILED_TESTS := tests/wire tests/upstream/test_retries.py tests/upstream/test_
 # The tests start Python many times, and each start would compile every module anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-pure test-compiled test-slow test-kcp wheel compiled lint bench soak differential schema lock clean
+.PHONY: demo test test-pure test-compiled test-slow test-kcp test-1.36 wheel compiled lint bench soak differential schema lock clean
 
 demo: $(READY)
 	@$(BIN)/kubefront demo
@@ -35,6 +35,10 @@ test-slow: $(READY)
 # Needs kcp, kcp-front-proxy and kubectl-ws in the directory KUBEFRONT_BINARIES.
 test-kcp: $(READY)
 	$(BIN)/pytest --timeout=1800 tests/kcp/differential.py $(ARGS)
+
+# Needs kube-apiserver-1.36 in the directory KUBEFRONT_BINARIES.
+test-1.36: $(READY)
+	$(BIN)/pytest --timeout=900 tests/differential/kubernetes_1_36.py $(ARGS)
 
 # A compiled wheel for this platform and this Python, in dist/.
 wheel: $(READY)
