@@ -41,6 +41,9 @@ WORKDIR $HOME
 USER 1001
 
 FROM runtime AS ansible
+# Python's images hold no bytecode, and user 1001 cannot write any. Each task starts a Python, which would
+# compile the standard library again.
+RUN python3 -c 'import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path("stdlib"), quiet=2)'
 COPY --from=ansible-build /opt/kubefront /opt/kubefront
 ENV HOME=/opt/ansible USER_NAME=ansible
 RUN useradd --uid 1001 --gid 0 --home-dir $HOME ansible \

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 
 import httpx
@@ -107,3 +108,13 @@ def test_the_start_names_what_is_missing(tmp_path):
         "may edit a Secret can run code",
     ):
         assert words in warned
+
+
+def test_the_ansible_image_compiles_the_standard_library(tmp_path):
+    stage = (ROOT / "images/operator.Dockerfile").read_text().split("FROM runtime AS ansible\n")[1]
+    as_root = stage.split("USER 1001")[0]
+    [script] = re.findall(r"(?m)^RUN python3 -c '(.*)'$", as_root)
+    write(tmp_path, {"stdlib/json/__init__.py": "", "stdlib/broken.py": "print 'a sample in the library'"})
+    elsewhere = "import sysconfig; sysconfig.get_path = lambda name: name"
+    subprocess.run([sys.executable, "-I", "-c", f"{elsewhere}; {script}"], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("stdlib/json/__pycache__/*.pyc"))) == 1
