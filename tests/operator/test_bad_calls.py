@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 import threading
+import time
 
 import httpx
 import psutil
@@ -15,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from kubefront.kube import nesting
 from kubefront.operator import children, function_calls
 from kubefront.operator.assembly import operating
+from kubefront.operator.call import call_of
 from kubefront.operator.options import KindOptions, Options, Registration
 from tests.operator.support import Running, Sites, apply, client_for, config_map, config_maps, ok
 from tests.support import eventually, unique
@@ -67,6 +69,24 @@ def test_calls_that_hang_are_logged_and_measured(start, sites, address, gate, ca
     assert metric(address, "controller_runtime_reconcile_time_seconds_count") == 5
     assert metric(address, "process_cpu_seconds_total") > 0
     assert get(address, "/healthz").status_code == 404
+
+
+def test_a_long_call_gets_its_warning_only_once_it_makes_no_progress(start, sites, caplog, monkeypatch):
+    monkeypatch.setattr(function_calls, "SLOW_SECONDS", 0.2)
+    warned_while_working = []
+
+    async def work(owner):
+        for _ in range(25):
+            # Dated ahead, so that a pause of a busy machine does not count as a lack of progress.
+            call_of(owner).progressed = time.monotonic() + 0.5
+            await asyncio.sleep(0.02)
+        warned_while_working.append("holds a worker" in caplog.text)
+        await asyncio.Event().wait()
+
+    sites.create("a")
+    start(work, {"grace_period": 0})
+    eventually(lambda: "holds a worker" in caplog.text)
+    assert warned_while_working == [False]
 
 
 def test_a_timeout_frees_the_workers_and_calls_still_do_not_overlap(start, sites, address, gate):

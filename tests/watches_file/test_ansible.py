@@ -4,11 +4,14 @@ The role writes with kubectl, which starts far faster than kubernetes.core. The 
 """
 
 import json
+import time
 
 import httpx
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
+from kubefront.operator.call import call_of
+from kubefront.operator.sdk import ansible
 from kubefront.operator.sdk.ansible_metrics import AnsibleMetrics
 from tests.operator.support import NAME_ANNOTATION, Sites, config_maps, ok, owner_uids, settled
 from tests.support import eventually, unique
@@ -173,6 +176,16 @@ def test_requeue_after_leaves_the_owner_running(admin, project, caplog):
     trials.create("waiting", kind="Trial", spec={"later": "1h", "complaint": "too late to count"})
     eventually(lambda: "waiting will be tried again in 3600 s" in caplog.text, timeout=180)
     assert summary(trials.get("waiting")) == [("Running", "True", "Running", "Running reconciliation")]
+
+
+def test_ansibles_events_count_as_progress(admin, project, monkeypatch):
+    trials, calls = project[2], []
+    monkeypatch.setattr(ansible, "call_of", lambda owner: calls.append(call_of(owner)) or calls[-1])
+    began = time.monotonic()
+    trials.create("steady", kind="Trial", spec={})
+    reaches(trials, "steady", "Successful")
+    remove(admin, trials, "steady")
+    assert next(call for call in calls if call.key.name == "steady").progressed > began
 
 
 async def test_posted_metrics(plane):

@@ -20,6 +20,8 @@ class Call:
     """Seconds until the next call, if this one succeeds. It may be changed."""
     store: OwnerStore
     events: Events
+    progressed: float = 0.0
+    """When the call last showed progress, in monotonic time. That puts off the warning for a slow call."""
 
     @property
     def resource(self) -> Resource:

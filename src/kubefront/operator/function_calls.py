@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kubefront.operator.call import Call, call_of
 from kubefront.operator.children import Children
 from kubefront.operator.listener import remove_file
 from kubefront.operator.options import Function
@@ -20,7 +21,7 @@ from kubefront.runtime.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-# A call gets a warning when it has run this long, and again each time that its age has doubled.
+# A call gets a warning when it has shown no progress for this long, and again each time that this doubles.
 SLOW_SECONDS = 45.0
 # With more abandoned threads than this, a call that times out keeps its worker until its thread ends.
 MAX_ABANDONED = 100
@@ -59,7 +60,7 @@ class FunctionCalls:
         async with Tasks() as tasks:
             work = tasks.spawn(self._invoke(key, function, owner), f"call for {key}")
             try:
-                await self._wait(key, work)
+                await self._wait(call_of(owner), work)
             except (CallTimeout, asyncio.CancelledError) as reason:
                 await self._stop(key, work, Children(owner.kubeconfig))
                 if isinstance(reason, CallTimeout) and len(self.abandoned) > MAX_ABANDONED:
@@ -94,16 +95,23 @@ class FunctionCalls:
             return error
         return None
 
-    async def _wait(self, key: OwnerKey, work: asyncio.Task[Exception | None]) -> None:
-        began, warn_at = time.monotonic(), SLOW_SECONDS
+    async def _wait(self, call: Call, work: asyncio.Task[Exception | None]) -> None:
+        began = time.monotonic()
+        deadline, quiet_since, patience = began + self._timeout, began, SLOW_SECONDS
         while True:
-            await asyncio.wait([work], timeout=began + min(warn_at, self._timeout) - time.monotonic())
+            warn_at = quiet_since + patience
+            await asyncio.wait([work], timeout=min(warn_at, deadline) - time.monotonic())
             if work.done():
                 return
-            if self._timeout <= warn_at:
+            if deadline <= warn_at:
                 raise CallTimeout(f"the call took longer than its timeout of {self._timeout:g} s")
-            log.warning("the call for %s has run for %.0f s, and holds a worker", key, warn_at)
-            warn_at *= 2
+            if call.progressed > quiet_since:
+                quiet_since, patience = call.progressed, SLOW_SECONDS
+            else:
+                log.warning(
+                    "the call for %s has run for %.0f s, and holds a worker", call.key, warn_at - began
+                )
+                patience *= 2
 
     async def _stop(self, key: OwnerKey, work: asyncio.Task[Exception | None], children: Children) -> None:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import time
 from collections import OrderedDict
 from functools import partial
 from pathlib import Path
@@ -104,6 +105,11 @@ class AnsibleReconciler:
         artifacts = parse_count(annotation(current, f"{PREFIX}max-runner-artifacts") or "")
         verbose = asked or parse_count(os.environ.get("ANSIBLE_VERBOSITY", ""))
         detail = "everything" if verbose and self._log_events == "tasks" else self._log_events
+
+        def on_event(event: Event) -> None:
+            call_of(owner).progressed = time.monotonic()
+            _log_event(owner, detail, event)
+
         env = owner.env
         return await self._runner.run(
             content,
@@ -112,7 +118,7 @@ class AnsibleReconciler:
             {name: env[name] for name in _LISTENER_VARIABLES},
             verbosity=self._verbosity if asked is None else min(asked, MAX_VERBOSITY),
             artifacts=max(self._watch.max_runner_artifacts or 20, 0) if artifacts is None else artifacts,
-            on_event=partial(_log_event, owner, detail),
+            on_event=on_event,
         )
 
     async def _folder(self, owner: Owner) -> Path:
