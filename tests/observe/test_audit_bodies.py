@@ -96,6 +96,33 @@ def test_no_secret_or_token_is_written(plane, verbose, namespace, prefix):
         assert hidden not in text
 
 
+@pytest.mark.parametrize("user", ["admin", "stranger"])  # one gets 404, and the other 403
+def test_a_patch_for_a_misspelt_resource_is_not_written(verbose, namespace, user):
+    client, password = verbose.client(user), unique("password")
+    patches = {
+        "merge-patch": {"stringData": {"p": password}},
+        "json-patch": [{"op": "add", "path": "/data/p", "value": password}],
+    }
+    for path in (
+        f"/api/v1/namespaces/{namespace}/secret/db",
+        f"/api/v1/namespaces/{namespace}/Secrets/db",
+        f"/api/v1/namespace/{namespace}/secrets/db",
+        f"/api/v1/namespaces/{namespace}/configmaps/secrets/db",
+        f"/clusters/*/api/v1/namespaces/{namespace}/secret/db",
+    ):
+        for kind, patch in patches.items():
+            response = client.patch(path, json=patch, headers={"content-type": f"application/{kind}+json"})
+            assert why_omitted(verbose, response) == "unknown resource"
+    assert password not in verbose.file.read_text()
+
+
+@pytest.mark.parametrize(("user", "code"), [("admin", 404), ("stranger", 403)])
+def test_a_failed_patch_for_a_real_resource_is_recorded(verbose, maps, user, code):
+    patch, headers = {"data": {"a": "b"}}, {"content-type": "application/merge-patch+json"}
+    response = verbose.client(user).patch(f"{maps}/missing", json=patch, headers=headers)
+    assert (response.status_code, event_for(verbose.file, response)["requestObject"]) == (code, patch)
+
+
 def test_a_filter_that_turns_a_request_into_one_for_a_secret_leaks_nothing(
     plane, run_gateway, tmp_path, maps
 ):

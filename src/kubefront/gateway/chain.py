@@ -18,6 +18,7 @@ from kubefront.gateway.parts import Part, Parts
 from kubefront.gateway.policy_stages import PolicyStages
 from kubefront.gateway.shared import Shared
 from kubefront.joins.fleet import FleetLimits
+from kubefront.kube.info import RequestInfo
 from kubefront.kube.request import Handler, Request, Stage
 from kubefront.kube.response import Response
 from kubefront.kube.status import StatusError, quoted
@@ -94,7 +95,7 @@ class Chain:
         deny, limits = policy.deny, policy.limits
         folder = config.path.parent if config.path else None
         filters = [*(load_filter(name, folder) for name in config.filters), *self._shared.filters]
-        audit, recorder = self._audit_log(), self._session_recorder()
+        audit, recorder = self._audit_log(stages), self._session_recorder()
 
         for name, cluster in stages.items():
             as_caller = self._link(
@@ -171,12 +172,18 @@ class Chain:
             clusters, config.default_name, fleet, changing=changing, complete=complete
         ), clusters
 
-    def _audit_log(self) -> AuditLog | None:
+    def _audit_log(self, stages: dict[str, ClusterStages]) -> AuditLog | None:
         if (settings := self.config.audit) is None:
             return None
         file, metrics = settings.file, self._shared.metrics
         lines = self._parts.keep("audit", file, lambda: open_audit_file(file, metrics))
-        return AuditLog(lines, AuditPolicy.load(settings.policy_file) if settings.policy_file else None)
+        policy = AuditPolicy.load(settings.policy_file) if settings.policy_file else None
+        catalogs = {name: each.cluster.catalog for name, each in stages.items() if each.cluster}
+
+        def is_served(cluster: str, info: RequestInfo) -> bool:
+            return cluster in catalogs and catalogs[cluster].serves(info)
+
+        return AuditLog(lines, policy, is_served)
 
     def _session_recorder(self) -> SessionRecorder | None:
         if (audit := self.config.audit) is None or audit.recordings is None:

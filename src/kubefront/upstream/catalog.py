@@ -14,6 +14,7 @@ from kubefront.kube.discovery import (
     collection_path,
     group_version,
 )
+from kubefront.kube.info import RequestInfo
 from kubefront.kube.status import StatusError
 from kubefront.upstream.routing_table import RoutingTable
 
@@ -107,6 +108,11 @@ class Catalog:
     def __iter__(self) -> Iterator[Resource]:
         """Every resource, in order of preference."""
         return filter(None, (self.get(*key) for key in list(self._entries)))
+
+    def serves(self, info: RequestInfo) -> bool:
+        """Whether discovery lists the request's resource, and its subresource if it names one."""
+        found = self.get(info.group, info.version, info.resource)
+        return found is not None and (not info.subresource or info.subresource in found.subresources)
 
     def is_cluster_scoped(self, group: str, resource: str) -> bool:
         """False also for a resource that is not known."""

@@ -1,7 +1,7 @@
 """Makes the events of each request, also of those that no API server sees: cache hits and refusals."""
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -42,6 +42,8 @@ WRITE_RESERVE = 24 << 20
 
 _READ_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 _WITH_BODIES = ("Request", "RequestResponse")
+# Only a server that has read the body as an object of that resource gives these.
+_OBJECT_WAS_READ = frozenset({200, 201, 202, 409, 422})
 
 
 @dataclass(slots=True)
@@ -56,11 +58,20 @@ class _Seen:
 
 
 class AuditLog:
-    """As a stage it copies the bodies that events need. `Observe` calls `record`."""
+    """As a stage it copies the bodies that events need. `Observe` calls `record`.
 
-    def __init__(self, lines: LineWriter, policy: AuditPolicy | None = None) -> None:
+    `is_served` says whether the discovery of a cluster lists the resource that a request names.
+    """
+
+    def __init__(
+        self,
+        lines: LineWriter,
+        policy: AuditPolicy | None = None,
+        is_served: Callable[[str, RequestInfo], bool] = lambda cluster, info: False,
+    ) -> None:
         self._lines = lines
         self._policy = policy
+        self._is_served = is_served
 
     def __call__(self, request: Request, call_next: Handler) -> Awaitable[Response]:
         if (self._policy is None and request.method == "GET") or request.derived or request.explaining:
@@ -153,9 +164,14 @@ class AuditLog:
             if (answer := seen.answer.body()) is None:
                 raise BodyOmitted(objects.TOO_LARGE if seen.answer.too_large else objects.INCOMPLETE)
             found["responseObject"] = answer
-        return {
-            key: as_object(body, seen.treatment.omit_managed_fields) for key, body in found.items() if body
-        }
+        omit_managed_fields = seen.treatment.omit_managed_fields
+        bodies = {key: as_object(body, omit_managed_fields) for key, body in found.items() if body}
+        # A patch has no `kind`, so nothing shows that one for a misspelt resource was meant for a Secret.
+        if seen.request_body and not (
+            request.outcome.status in _OBJECT_WAS_READ or self._is_served(request.cluster, seen.info)
+        ):
+            raise BodyOmitted(objects.UNKNOWN_RESOURCE)
+        return bodies
 
 
 def _event(request: Request, stage: str, status: int) -> Event:

@@ -9,6 +9,7 @@ MAX_OBJECT_BYTES = 256 << 10
 
 # The values of the annotation `kubefront/body-omitted`.
 SENSITIVE = "sensitive"
+UNKNOWN_RESOURCE = "unknown resource"
 STREAM = "stream"
 NOT_JSON = "not JSON"
 TOO_LARGE = "too large"
