@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from kubefront.kube.query import Query
 from kubefront.policy import sessions
 from tests.authn.issuer import Issuer, at, write_file
 from tests.e2e.test_streams import choose
@@ -113,6 +114,26 @@ def test_a_reload_of_allow_ends_what_it_refuses_however_many_reloads_ago_it_bega
     assert gateway.reload({"allow": [{"users": ["ann"], "resources": ["secrets"]}]})
     assert refused.end() == "cleanly" and ended(gateway, "allow") == 1
     assert_live(admin, maps, kept)
+
+
+# Beside a derived watch the caller's own request is still a list, which must not look whole.
+@pytest.mark.parametrize(("how", "end"), [("changed", "cleanly"), ("derived", "cut")])
+def test_a_lockout_ends_a_watch_that_a_filter_made(admin, run_gateway, maps, how, end):
+    def to_watch(request, call_next):
+        if how == "derived":
+            return call_next(request.derive("GET", maps, Query("watch=1")))
+        request.path, request.query = maps, Query("watch=1")
+        return call_next(request)
+
+    gateway, pods = run_gateway(filters=[to_watch]), maps.replace("configmaps", "pods")
+    ann, bob, cy, dee = (Stream(gateway.client(name, STAFF), pods) for name in ("ann", "bob", "cy", "dee"))
+    assert open_sessions(gateway)["kinds"]["watch"] == 4
+    no_maps = {"match": {"users": ["cy"], "resources": ["configmaps"]}, "reason": "not these"}
+    listing_pods = {"users": ["ann", "cy", "dee"], "verbs": ["list"], "resources": ["pods"]}
+    assert gateway.reload({"allow": [listing_pods]}, deny=[*LOCKOUT, no_maps])
+    assert {watch.end() for watch in (ann, bob, cy)} == {end}
+    assert (ended(gateway, "deny"), ended(gateway, "allow")) == (2, 1)
+    assert_live(admin, maps, dee)
 
 
 def test_the_clock_ends_sessions(admin, run_gateway, maps, monkeypatch):

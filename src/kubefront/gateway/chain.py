@@ -109,9 +109,11 @@ class Chain:
                 *cluster.all_namespaces(partial(self.call_cluster, name)),
                 *cluster.owners,  # before the filters, so that they judge the body that will be stored
                 mark_stream if filters else None,  # a filter may turn the request into a watch
+                policy.before_filters if filters else None,
                 *map(Filter, filters),
                 cluster.impersonate.recheck if filters and cluster.impersonate else None,
                 deny.recheck if filters and deny else None,
+                policy.after_filters if filters else None,  # notes a stream that a filter made or changed
                 cluster.scopes,  # after the filters, which therefore cannot widen a scope
                 recorder,  # after the filters and scopes, so that it sees the session that is opened
                 cluster.stale,  # before all that can send a request on, which a recalled login must not reach

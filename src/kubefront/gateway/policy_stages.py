@@ -24,6 +24,7 @@ class PolicyStages:
         sessions = parts.keep("sessions", None, lambda: Sessions(access, metrics))
         parts.reconfigure(partial(sessions.enforce, access))
         self.sessions = sessions.stage(access)
+        self.before_filters, self.after_filters = sessions.before_filters, sessions.after_filters
 
     def can_i(self, cluster: ClusterStages) -> CanI | None:
         return CanI(self._access, cluster.is_cluster_scoped) if self.deny or cluster.allow else None

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 
-from kubefront.kube.identity import UNAUTHENTICATED
+from kubefront.kube.identity import UNAUTHENTICATED, Identity
+from kubefront.kube.info import RequestInfo
 from kubefront.kube.outcome import Outcome
 from kubefront.kube.paths import encode_path, without_empty_namespace
 from kubefront.kube.query import Query
@@ -30,6 +31,9 @@ class Request:
     `info` follows `method`, `path` and `query`, and those three are what goes upstream, so every
     stage judges the request that is sent. `docs/filters.md` lists the public members.
     """
+
+    # As `deny` and `allow` saw it. It is set only where filters follow, and `derive` passes it on.
+    admitted_as: tuple[Identity, RequestInfo]
 
     def __init__(self, incoming: Incoming) -> None:
         # No default lives on the class, where Python takes several times as long to find it.

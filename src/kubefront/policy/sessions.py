@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Iterable
 from functools import partial
-from itertools import chain, islice, starmap
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from kubefront.kube.errors import forbidden
@@ -37,6 +37,14 @@ class _Admitted(NamedTuple):
     request: Request
     identity: Identity
     info: RequestInfo
+    filtered: tuple[Identity, RequestInfo] | None = None  # what filters made of those, which `deny` saw too
+
+    def refusal(self, access: Access) -> Refusal | None:
+        refusal = access.refusal(self.request, self.identity, self.info)
+        if refusal or self.filtered is None:
+            return refusal
+        refusal = access.refusal(self.request, *self.filtered)
+        return refusal if refusal and refusal.cause == "deny" else None
 
 
 class _Session:
@@ -48,13 +56,13 @@ class _Session:
         self.exchange = exchange
         self.first = admitted
         self.sources: dict[Incoming, _Admitted] | None = None
-        self.kind = _kind_of(admitted.info)
+        self.kind = _kind_of(admitted.filtered[1] if admitted.filtered else admitted.info)
 
     def requests(self) -> Iterable[_Admitted]:
         return (self.first,) if self.sources is None else self.sources.values()
 
     def describe(self) -> dict[str, Any]:
-        request, identity, info = self.first
+        request, identity, info, _ = self.first
         resource = ".".join(filter(None, (info.resource, info.group))) or info.path
         texts = {
             "user": identity.caller.name,
@@ -106,10 +114,25 @@ class Sessions:
             if self._access is not access:
                 self._apply_newer_deny(request)
             if request.info.long_running or request.upgrade:  # an extension's tunnel may have any path
-                self._register(request)
+                self._register(_Admitted(request, request.identity, request.info))
             return call_next(request)
 
         return register
+
+    @staticmethod
+    def before_filters(request: Request, call_next: Handler) -> Awaitable[Response]:
+        request.admitted_as = request.identity, request.info
+        return call_next(request)
+
+    def after_filters(self, request: Request, call_next: Handler) -> Awaitable[Response]:
+        """The stage for a stream that a filter has made or changed."""
+        if request.info.long_running or request.upgrade:
+            now = request.identity, request.info
+            before = getattr(request, "admitted_as", None)  # a filter may build a request from nothing
+            if before != now:
+                identity, info = before or now
+                self._register(_Admitted(request, identity, info, filtered=now))
+        return call_next(request)
 
     def _apply_newer_deny(self, request: Request) -> None:
         """An old chain serves on while a reload's new parts start. A lockout must not wait for those."""
@@ -117,13 +140,12 @@ class Sessions:
         if refusal and refusal.cause == "deny":
             raise forbidden(request.info, request.user, refusal.why)
 
-    def _register(self, request: Request) -> None:
-        exchange = incoming = request.incoming
+    def _register(self, admitted: _Admitted) -> None:
+        exchange = incoming = admitted.request.incoming
         while exchange.parent is not None:
             exchange = exchange.parent
         if not isinstance(exchange, Exchange) or exchange.task is None:
             return  # no client is waiting for it
-        admitted = _Admitted(request, request.identity, request.info)
         if (session := self._open.get(exchange)) is None:
             session = self._open[exchange] = _Session(exchange, admitted)
             self._by_kind[session.kind][session] = None
@@ -196,7 +218,7 @@ class Sessions:
 def _refusal(session: _Session, access: Access, now: float) -> Refusal | None:
     if access.ends_at_expiry and session.first.identity.expires <= now:
         return _EXPIRED
-    return next(filter(None, starmap(access.refusal, session.requests())), None)
+    return next(filter(None, (each.refusal(access) for each in session.requests())), None)
 
 
 def _kind_of(info: RequestInfo) -> str:
