@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from kubefront.gateway import generations
 from kubefront.kube.query import Query
 from kubefront.policy import sessions
 from tests.authn.issuer import Issuer, at, write_file
@@ -215,3 +216,26 @@ def test_sessions_end_with_their_credential_only_if_asked(
     set_clock(7200)
     assert {watch.end() for watch in expiring} == {"cleanly"} and ended(gateway, "expiry") == 4
     assert_live(admin, maps, lasting)
+
+
+def test_a_lockout_does_not_wait_behind_earlier_reloads(run_gateway, upstream, maps, monkeypatch):
+    monkeypatch.setattr(generations, "READY_SECONDS", 600)
+    monkeypatch.setattr("kubefront.gateway.gateway.POLL_SECONDS", 0.05)
+    gateway = run_gateway()
+    clients = {name: gateway.client(name, STAFF) for name in ("ann", "bob", "cy")}
+    watches = {name: Stream(client, maps, watch=1) for name, client in clients.items()}
+    upstream.on("", lambda call: call.hang())
+    gateway.configure({"servers": [upstream.url]})
+    eventually(upstream.seen)
+
+    for name, change in (("ann", {"deny": LOCKOUT}), ("bob", {"cluster": {"allow": [{"users": ["cy"]}]}})):
+        gateway.configure(**change)
+        eventually(lambda: watches[name].ended, timeout=4)  # noqa: B023
+        assert clients[name].get(maps).status_code == 403
+    assert clients["cy"].get(maps, timeout=4).status_code == 200, "the old server still serves"
+    assert gateway.metric("kubefront_reloads_total") == 0
+
+    assert gateway.reload({"servers": None})  # which overtakes the three that wait
+    eventually(lambda: gateway.metric("kubefront_reloads_total", result="success") >= 4)
+    assert [client.get(maps).status_code for client in clients.values()] == [403, 403, 200]
+    assert not watches["cy"].ended

@@ -76,7 +76,8 @@ class Gateway:
             stack.callback(self._stopped)
             await self._start(stack)
             await wait_until_ready(self._generations.chain)
-            await self._serve_found_clusters()
+            if handover := await self._serve_found_clusters():
+                await asyncio.wait([handover])
             self._stack = stack.pop_all()
         return self
 
@@ -86,37 +87,46 @@ class Gateway:
     async def reload(self) -> bool:
         """Read the files again. Open streams go on. A bad file is logged, changes nothing and gives False."""
         self._running()
-        return await self._reload(retrying=False)
+        if handover := await self._reload(retrying=False):
+            await asyncio.wait([handover])
+        return handover is not None
 
     def _running(self) -> Listener:
         if self._listener is None:
             raise RuntimeError("the gateway is not running: use it in `async with`")
         return self._listener
 
-    async def _reload(self, retrying: bool) -> bool:
+    async def _reload(self, retrying: bool) -> asyncio.Task[None] | None:
+        """Gives the task that ends when every cluster has the new settings, or None if they are refused."""
         async with self._reloading:
             try:
-                chain = await asyncio.to_thread(self._load, self._generations.chain)
+                chain = await asyncio.to_thread(self._load, self._generations.newest)
             except Exception as error:
                 if not retrying or str(error) != self._problem:
                     unexpected = None if isinstance(error, ConfigError) else error
                     log.error("not reloaded, the old settings stay: %s", error, exc_info=unexpected)
                     self._reloads.labels("failure").inc()
                 self._problem, self._retry_at = str(error), time.monotonic() + RETRY_SECONDS
-                return False
+                return None
             self._problem = ""
             self._files.only(chain.config.files())
-            await self._put_to_use(chain)
+            handover = self._put_to_use(chain)
+            handover.add_done_callback(self._note_reloaded)
+            return handover
+
+    def _note_reloaded(self, handover: asyncio.Task[None]) -> None:
+        if not handover.cancelled():
             log.info("reloaded")
             self._reloads.labels("success").inc()
-            return True
 
-    async def _serve_found_clusters(self) -> None:
+    async def _serve_found_clusters(self) -> asyncio.Task[None] | None:
         """If clusters have come or gone, builds a new chain from the configuration that is in use."""
         async with self._reloading:
             earlier = self._generations.chain
+            if earlier is not self._generations.newest:
+                return None  # or clusters that keep coming would cut short the wait of a reload
             if not earlier.roster.outdated or time.monotonic() < self._found_retry_at:
-                return
+                return None
             try:
                 chain = await asyncio.to_thread(Chain, self._config, self._shared, earlier)
             except Exception as error:
@@ -124,16 +134,16 @@ class Gateway:
                     unexpected = None if isinstance(error, ConfigError) else error
                     log.error("the changes of clustersFrom must wait: %s", error, exc_info=unexpected)
                 self._found_problem, self._found_retry_at = str(error), time.monotonic() + RETRY_SECONDS
-                return
+                return None
             self._found_problem = ""
-            await self._put_to_use(chain)
+            return self._put_to_use(chain)
 
-    async def _put_to_use(self, chain: Chain) -> None:
+    def _put_to_use(self, chain: Chain) -> asyncio.Task[None]:
         self._config = chain.config
         self._shared.capacity.resize(totals_for(chain.config, len(chain.roster.clusters)))
         if self._listener is not None:
             self._listener.tls = chain.tls
-        await self._generations.replace(chain)
+        return self._generations.replace(chain)
 
     async def drain(self) -> None:
         """Fail readiness, stop accepting, finish requests, and end watches a few at a time."""
@@ -213,7 +223,7 @@ class Gateway:
             if self._draining or self._reloading.locked():
                 continue
             if await self._files.changed():
-                await self.reload()
+                await self._reload(retrying=False)
             elif self._problem and time.monotonic() > self._retry_at:
                 await self._reload(retrying=True)
             await self._serve_found_clusters()

@@ -18,6 +18,7 @@ from kubefront.runtime.tasks import Tasks
 from kubefront.wire.incoming import Incoming
 
 READY_SECONDS = 15.0  # the longest that a start or a reload waits for new parts
+MAX_HANDOVERS = 4  # reloads that may wait at once. One more ends the wait of the oldest.
 # A forwarded stream needs no part, so these bounds only ever end watches on a replaced cache.
 MAX_RETIRED = 8
 RETIRED_SECONDS = 3600.0
@@ -44,9 +45,9 @@ class _Generation:
 class _Handover:
     """A reload under way. A cluster stays with the old chain only while its own new parts are starting."""
 
-    def __init__(self, old: _Generation, new: _Generation) -> None:
+    def __init__(self, old: _Generation, new: _Generation, waiting: asyncio.Task[None]) -> None:
         self.new = new
-        self._old = old
+        self.waiting = waiting  # for the new parts
         before, after = old.chain.config, new.chain.config
         self._starting: dict[str, list[Part]] = {cluster.name: [] for cluster in before.clusters}
         self._common: list[Part] = []
@@ -58,18 +59,19 @@ class _Handover:
         old_default, new_default = before.default_name, after.default_name
         self._default = new_default if new_default == old_default else ""
 
-    def generation_for(self, request: Request) -> _Generation:
+    def takes(self, request: Request) -> bool:
         name = cluster_in(request.path)
         own = self._starting.get(self._default if name is None else name, ())
-        return self.new if all(part.is_ready for part in (*own, *self._common)) else self._old
+        return all(part.is_ready for part in (*own, *self._common))
 
 
 class Generations:
     def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._runner = Runner(tasks)
         self._current: _Generation
         self._retired: list[_Generation] = []
-        self._handover: _Handover | None = None
+        self._handovers: list[_Handover] = []  # oldest first
         self._ready = False
         self._began = 0.0
         self._needs_cleanup = False
@@ -78,6 +80,14 @@ class Generations:
     @property
     def chain(self) -> Chain:
         return self._current.chain
+
+    @property
+    def newest(self) -> Chain:
+        """The chain that was built last. It differs from `chain` while a reload waits for its parts."""
+        return self._serving()[-1].chain
+
+    def _serving(self) -> list[_Generation]:
+        return [self._current, *(handover.new for handover in self._handovers)]
 
     @property
     def ready(self) -> bool:
@@ -91,45 +101,65 @@ class Generations:
 
     @property
     def open_requests(self) -> int:
-        coming = (self._handover.new,) if self._handover else ()
-        return sum(len(generation.open) for generation in (self._current, *self._retired, *coming))
+        return sum(len(generation.open) for generation in (*self._serving(), *self._retired))
 
     def handle(self, incoming: Incoming) -> Awaitable[Response]:
         request = Request(incoming)
-        generation = self._current if self._handover is None else self._handover.generation_for(request)
+        generation = self._generation_for(request) if self._handovers else self._current
         generation.open.add(request)
         incoming.deferred.append(partial(generation.open.discard, request))
         return generation.chain.handle(request)
+
+    def _generation_for(self, request: Request) -> _Generation:
+        return next((each.new for each in reversed(self._handovers) if each.takes(request)), self._current)
 
     def begin(self, chain: Chain) -> None:
         self._current, self._began = _Generation(chain), time.monotonic()
         _reconfigure(chain)
         self._runner.add(chain.parts)
 
-    async def replace(self, chain: Chain) -> None:
-        """Moves each cluster to the new chain as it becomes ready, and returns when all have moved."""
-        new = _Generation(chain)
+    def replace(self, chain: Chain) -> asyncio.Task[None]:
+        """Moves each cluster to the new chain as it becomes ready. The task ends when all have moved.
+
+        An earlier chain may still be waiting for its parts. A lockout must not queue behind that.
+        """
         _reconfigure(chain)
         self._runner.add(part for part in chain.parts if part.start is not Start.AFTER_HANDOVER)
-        self._handover = _Handover(self._current, new)
-        try:
-            await wait_until_ready(chain)
-        finally:
-            # Also if cancelled: the new chain has taken requests, so there is no way back.
-            self._current.retired_at = time.monotonic()
-            self._retired.append(self._current)
-            self._current, self._handover, self._needs_cleanup = new, None, True
+        waiting = self._tasks.spawn(wait_until_ready(chain), "wait for new parts")
+        handover = _Handover(self._serving()[-1], _Generation(chain), waiting)
+        self._handovers.append(handover)
+        if len(self._handovers) > MAX_HANDOVERS:
+            self._complete(self._handovers[0])
+        return self._tasks.spawn(self._hand_over(handover), "hand over")
+
+    async def _hand_over(self, handover: _Handover) -> None:
+        await asyncio.wait([handover.waiting])
+        self._complete(handover)
+
+    def _complete(self, handover: _Handover) -> None:
+        """Ends this handover, and the earlier ones that it has overtaken."""
+        while handover in self._handovers:
+            oldest = self._handovers.pop(0)
+            oldest.waiting.cancel()
+            self._retire(self._current)
+            self._current = oldest.new
         self.tidy()
+
+    def _retire(self, generation: _Generation) -> None:
+        generation.retired_at = time.monotonic()
+        self._retired.append(generation)
+        self._needs_cleanup = True
 
     def tidy(self) -> None:
         """Stop the parts that nothing uses any more, and start those that waited for that."""
-        if self._handover is not None or not self._needs_cleanup:
+        if not self._needs_cleanup:
             return
         now = time.monotonic()
         self._retired = [g for g in self._retired if g.open and now - g.retired_at < RETIRED_SECONDS][
             -MAX_RETIRED:
         ]
-        self._runner.keep_only(set(self.chain.parts).union(*(g.parts_in_use() for g in self._retired)))
+        serving = {part for generation in self._serving() for part in generation.chain.parts}
+        self._runner.keep_only(serving.union(*(g.parts_in_use() for g in self._retired)))
         if not any(g.answering and now - g.retired_at < _LAST_ANSWERS_SECONDS for g in self._retired):
             self._runner.add(self.chain.parts)
         self._needs_cleanup = bool(self._retired)

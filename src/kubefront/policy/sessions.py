@@ -16,6 +16,7 @@ from kubefront.kube.request import Handler, Request, Stage
 from kubefront.kube.response import Response
 from kubefront.kube.status import readable
 from kubefront.policy.access import Access, Refusal
+from kubefront.policy.allow import Allow
 from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.time_slice import TimeSlice
 from kubefront.wire.exchange import Exchange
@@ -112,7 +113,7 @@ class Sessions:
 
         def register(request: Request, call_next: Handler) -> Awaitable[Response]:
             if self._access is not access:
-                self._apply_newer_deny(request)
+                self._apply_newer_rules(request)
             if request.info.long_running or request.upgrade:  # an extension's tunnel may have any path
                 self._register(_Admitted(request, request.identity, request.info))
             return call_next(request)
@@ -134,11 +135,14 @@ class Sessions:
                 self._register(_Admitted(request, identity, info, filtered=now))
         return call_next(request)
 
-    def _apply_newer_deny(self, request: Request) -> None:
+    def _apply_newer_rules(self, request: Request) -> None:
         """An old chain serves on while a reload's new parts start. A lockout must not wait for those."""
         refusal = self._access.refusal(request, request.identity, request.info)
         if refusal and refusal.cause == "deny":
             raise forbidden(request.info, request.user, refusal.why)
+        # `kcp.allow` may refuse everyone until its new parts have read the workspaces.
+        if refusal and isinstance(self._access.allow.get(request.cluster), Allow):
+            raise forbidden(request.info, request.caller, refusal.why)
 
     def _register(self, admitted: _Admitted) -> None:
         exchange = incoming = admitted.request.incoming
