@@ -42,12 +42,32 @@ def test_a_folder_is_followed_with_no_reload(plane, run_gateway, tmp_path):
         (tmp_path / f"{name}.kubeconfig").write_text(kubeconfig(plane))
         comes_to(client, name, 200)
     (tmp_path / "east.kubeconfig").unlink()
-    # With no request open meanwhile, which would be counted under the cluster's name when it ends.
-    eventually(lambda: gateway.metric("kubefront_found_clusters") == 1)
     comes_to(client, "east", 404)
     assert gateway.metric("kubefront_reloads_total") == 0
-    counts = [gateway.metric("kubefront_requests_total", cluster=name) for name in ("east", "west")]
-    assert counts[0] == 0 < counts[1]
+    eventually(lambda: gateway.metric("kubefront_requests_total", cluster="east") == 0)
+    assert gateway.metric("kubefront_requests_total", cluster="west") > 0
+
+
+@pytest.mark.parametrize("max_retired", [8, 1])  # with 1, the chain of the request is dropped before it ends
+def test_a_request_that_outlasts_its_cluster_leaves_no_series(
+    plane, run_gateway, tmp_path, monkeypatch, max_retired
+):
+    monkeypatch.setattr("kubefront.gateway.generations.MAX_RETIRED", max_retired)
+    for name in ("east", "west"):
+        (tmp_path / f"{name}.kubeconfig").write_text(kubeconfig(plane))
+    gateway = run_gateway(clusters=None, clustersFrom=[{"directory": tmp_path}])
+    client, watch = gateway.client(), f"{PATH}/configmaps?watch=1"
+    with client.stream("GET", f"/clusters/east{watch}") as east:
+        assert east.status_code == 200
+        (tmp_path / "east.kubeconfig").unlink()
+        comes_to(client, "east", 404)
+        eventually(lambda: list(found(gateway)["clusters"]) == ["west"])
+        with client.stream("GET", f"/clusters/west{watch}"):
+            assert gateway.reload(accessLog=False)
+    eventually(lambda: gateway.metric("kubefront_open_requests") == 0)
+    eventually(lambda: gateway.metric("kubefront_open_sessions") == 0)
+    eventually(lambda: 'cluster="east"' not in gateway.admin_get("/metrics").text, timeout=5)
+    assert gateway.metric("kubefront_requests_total", cluster="west", verb="watch") == 1
 
 
 def test_a_name_in_use_stays_and_the_default_is_only_the_named_one(plane, run_gateway, tmp_path):

@@ -167,7 +167,7 @@ class Gateway:
         http = tracing.client(capacity) if tracing else HttpClient(capacity=capacity)
         await stack.enter_async_context(http)
         tasks = await stack.enter_async_context(Tasks())
-        self._generations = Generations(tasks)
+        self._generations = Generations(tasks, metrics)
         activity = Activity() if admin and admin.status_page != "off" else None
         self._shared = Shared(
             http,

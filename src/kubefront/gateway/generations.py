@@ -14,6 +14,7 @@ from kubefront.gateway.runner import Runner
 from kubefront.kube.request import Request
 from kubefront.kube.response import Response
 from kubefront.routing import cluster_in
+from kubefront.runtime.metrics import Metrics
 from kubefront.runtime.tasks import Tasks
 from kubefront.wire.incoming import Incoming
 
@@ -66,7 +67,10 @@ class _Handover:
 
 
 class Generations:
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, metrics: Metrics) -> None:
+        self._metrics = metrics
+        # Found clusters under whose names a retired chain may have counted something.
+        self._counted_late: set[str] = set()
         self._tasks = tasks
         self._runner = Runner(tasks)
         self._current: _Generation
@@ -149,15 +153,31 @@ class Generations:
         generation.retired_at = time.monotonic()
         self._retired.append(generation)
         self._needs_cleanup = True
+        if found := generation.chain.roster.clusters:
+            # Each request reports for itself, since it may outlast its place among the retired.
+            for request in generation.open:
+                if request.cluster in found:
+                    request.defer(partial(self._counted_late.add, request.cluster))
+
+    def _forget_gone_clusters(self) -> None:
+        """A cluster's series are dropped when it goes, but its last requests and parts make them again."""
+        for chain in (generation.chain for generation in self._serving()):
+            self._counted_late.difference_update(chain.roster.clusters)
+            self._counted_late.difference_update(cluster.name for cluster in chain.config.clusters)
+        if self._counted_late:
+            self._metrics.forget_clusters(self._counted_late)
+            self._counted_late.clear()
 
     def tidy(self) -> None:
         """Stop the parts that nothing uses any more, and start those that waited for that."""
+        if self._counted_late:
+            self._forget_gone_clusters()
         if not self._needs_cleanup:
             return
         now = time.monotonic()
-        self._retired = [g for g in self._retired if g.open and now - g.retired_at < RETIRED_SECONDS][
-            -MAX_RETIRED:
-        ]
+        kept = [g for g in self._retired if g.open and now - g.retired_at < RETIRED_SECONDS][-MAX_RETIRED:]
+        self._counted_late.update(*(g.chain.roster.clusters for g in self._retired if g not in kept))
+        self._retired = kept
         serving = {part for generation in self._serving() for part in generation.chain.parts}
         self._runner.keep_only(serving.union(*(g.parts_in_use() for g in self._retired)))
         if not any(g.answering and now - g.retired_at < _LAST_ANSWERS_SECONDS for g in self._retired):
