@@ -12,8 +12,7 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--shown", type=int, default=20, help="undocumented differences to print")
 options = parser.parse_args()
 with Plane() as plane:
-    outcomes, faults = run(plane, options.count, options.seed)
-print(*faults[: options.shown], sep="\n")
+    outcomes, faults = run(plane, options.count, options.seed, options.shown)
 for outcome, count in outcomes.most_common():
     print(f"{count:8,}  {outcome}")
 print(f"{len(faults):8,}  undocumented differences")

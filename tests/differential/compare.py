@@ -92,11 +92,11 @@ def _same_words(ours, theirs):
     return json.loads(ours.body)["message"] in said
 
 
-MOST_PRINTED = 20  # of the differences that are found while the run goes on
+def run(plane, count, seed, shown=0, **settings):
+    """Returns how often each outcome came, and a description of each undocumented difference.
 
-
-def run(plane, count, seed, **settings):
-    """Returns how often each outcome came, and a description of each undocumented difference."""
+    The first `shown` of those are also printed, as they are found.
+    """
     dice, user = random.Random(seed), unique("user")
     ours_namespace, their_namespace = plane.namespace(), plane.namespace()
     for namespace in (ours_namespace, their_namespace):
@@ -112,7 +112,7 @@ def run(plane, count, seed, **settings):
         body = answer.body.replace(their_namespace.encode(), ours_namespace.encode())
         return answer.status, _VOLATILE.sub(b"*", body)
 
-    outcomes, faults, printed = collections.Counter(), [], 0
+    outcomes, faults = collections.Counter(), []
     cluster = {"cache": {"resources": ["configmaps", "podtemplates"]}}
     with (
         GatewayThread(plane, cluster, accessLog=False, **settings) as gateway,
@@ -121,8 +121,7 @@ def run(plane, count, seed, **settings):
     ):
         for number in range(count):
             if number and number % 1000 == 0:
-                print(f"{number:8,}  sent", *faults[printed:MOST_PRINTED], sep="\n", flush=True)
-                printed = len(faults)
+                print(f"{number:8,}  sent", flush=True)
             request = generate(dice)
             ours = through.send(request, ours_namespace)
             if refusal := next((why for why, applies in REFUSALS.items() if applies(request, ours)), None):
@@ -140,4 +139,6 @@ def run(plane, count, seed, **settings):
                 outcomes[why] += 1
             else:
                 faults.append(f"{request!s:.600}\n  gateway: {ours!s:.400}\n  server:  {theirs!s:.400}")
+                if len(faults) <= shown:
+                    print(faults[-1], flush=True)
     return outcomes, faults

@@ -40,6 +40,14 @@ async def test_the_core_group_and_the_preferred_version_come_first(connect):
         assert await catalog.find(name) is None
 
 
+async def test_the_scope_of_a_resource_is_known_once_discovery_is_read(connect):
+    catalog = connect().catalog
+    assert not catalog.is_cluster_scoped("", "nodes")
+    await catalog.find("nodes")
+    names = [("", "nodes"), ("storage.k8s.io", "csinodes"), ("", "pods"), ("apps", "nodes")]
+    assert [catalog.is_cluster_scoped(*name) for name in names] == [True, True, False, False]
+
+
 async def test_a_miss_reads_discovery_again(plane, connect):
     catalog = connect().catalog
     await catalog.find("pods")

@@ -83,6 +83,7 @@ class Catalog:
         self._routes = routes
         self._entries: dict[tuple[str, str, str], APIResource] = {}
         self._resources: dict[tuple[str, str, str], Resource] = {}
+        self._cluster_scoped: set[tuple[str, str]] = set()
         self._crds: dict[str, str] = {}
         self._listeners: list[Callable[[], None]] = []
         self._changed_at = -math.inf
@@ -116,8 +117,7 @@ class Catalog:
 
     def is_cluster_scoped(self, group: str, resource: str) -> bool:
         """False also for a resource that is not known."""
-        entries = (entry for key, entry in self._entries.items() if key[2] == resource and key[0] == group)
-        return any(entry.scope == "Cluster" for entry in entries)
+        return (group, resource) in self._cluster_scoped
 
     async def find(self, name: str) -> Resource | None:
         """Reads a name as kubectl does: a plural, singular, kind or short name, then `[.VERSION].GROUP`.
@@ -211,6 +211,9 @@ class Catalog:
             for version in group.versions or ()
             for entry in version.resources or ()
             if entry.kind
+        }
+        self._cluster_scoped = {
+            (group, name) for (group, _, name), entry in self._entries.items() if entry.scope == "Cluster"
         }
         self._notify()
 
