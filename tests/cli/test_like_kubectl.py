@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 import time
 
 import pytest
@@ -15,7 +16,7 @@ from kubefront.credentials.sources import default_credentials
 from tests.cli.command import COMMAND, refusal
 from tests.cli.test_serve_kubeconfig import Served
 from tests.credentials.files import EXEC_V1, Plugin, swap
-from tests.support import FaultyUpstream
+from tests.support import FaultyUpstream, rule
 
 ASKS_FOR_A_PASSWORD = """
 echo "$KUBERNETES_EXEC_INFO" >> "$0/infos"
@@ -88,6 +89,44 @@ def test_a_failing_plugin_is_named_and_costs_few_runs(plane, serve, tmp_path):
         f"Warning: the gateway cannot log in upstream: the exec plugin {tmp_path}/bin/login" in result.stderr
     )
     assert 1 <= len(plugin.runs) - direct <= direct
+
+
+WATCHES_THROUGH_A_FAILED_LOGIN = """
+import os, pathlib, sys, time, httpx, yaml
+config = yaml.safe_load(open(os.environ["KUBECONFIG"]))
+(token,) = (entry["user"]["token"] for entry in config["users"] if "token" in entry["user"])
+login = {"authorization": f"Bearer {token}"}
+url = config["clusters"][0]["cluster"]["server"] + sys.argv[2]
+client, status = httpx.Client(headers=login, verify=False, trust_env=False), pathlib.Path(sys.argv[1])
+
+def watch_once_a_list_gets(code):
+    while client.get(url).status_code != code:
+        time.sleep(0.1)
+    with client.stream("GET", url + "?watch=1") as watch:
+        print(watch.status_code, watch.headers.get("retry-after"))
+
+working = status.read_text()
+status.write_text("{}")
+watch_once_a_list_gets(503)
+status.write_text(working)
+watch_once_a_list_gets(200)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["run", "serve"])
+def test_a_watch_is_asked_to_retry_while_the_login_fails(plane, namespace, serve, tmp_path, command):
+    maps, plugin = f"/api/v1/namespaces/{namespace}/configmaps", Plugin(tmp_path)
+    plane.request("POST", maps, {"metadata": {"name": "owner"}})
+    plane.grant([rule("*", "configmaps")], user=f"system:serviceaccount:{namespace}:app", namespace=namespace)
+    user = plugin.gives(token=plane.token(namespace, "app"), lasts=2)
+    source = with_user(plane, tmp_path / "config", user, namespace)
+    client = [sys.executable, "-c", WATCHES_THROUGH_A_FAILED_LOGIN, tmp_path / "status", maps]
+    if command == "run":
+        client = [*COMMAND, "run", "--owner", "configmap/owner", "--", *client]
+    env = os.environ | plane.environment(source if command == "run" else serve(source).kubeconfig)
+    result = subprocess.run(client, env=env, capture_output=True, text=True, timeout=90)
+    assert result.stdout.splitlines() == ["429 1", "200 None"], result.stderr
 
 
 async def test_a_plugin_runs_only_for_a_client(plane, tmp_path, monkeypatch):
