@@ -18,6 +18,7 @@ from kubefront.observe.recording.channels import Unrecordable
 from kubefront.observe.recording.spdy import SpdyDecoder
 from kubefront.observe.recording.spdy_dictionary import DICTIONARY
 from kubefront.observe.recording.websocket import WebSocketDecoder
+from tests.cli.command import kubefront
 
 SIZE = b'{"Width":120,"Height":40}\n'
 OUTPUT = "é✓" * 14_000
@@ -193,3 +194,8 @@ def test_replay_refuses_another_kind_of_file(tmp_path):
     (tmp_path / "audit.log").write_text('{"kind": "Event"}\n')
     with pytest.raises(ConfigError, match="not a recording"):
         replay.play(tmp_path / "audit.log", io.StringIO(), 1, 0)
+
+
+def test_replay_goes_on_past_what_the_viewers_locale_lacks(tmp_path):
+    result = kubefront("replay", cast_file(tmp_path, [0, "o", "✓ done"]), env={"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, result.stdout) == (0, "? done")

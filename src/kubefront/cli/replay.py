@@ -1,5 +1,6 @@
 """`kubefront replay`."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,8 @@ def replay(
         raise ConfigError("--speed must be more than 0")
     if not max_idle >= 0:
         raise ConfigError("--max-idle must be 0 or more")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the viewer's locale may lack what the pod printed
     try:
         play(file, sys.stdout, speed, max_idle)
     finally:
