@@ -35,6 +35,16 @@ def test_argo_cds_fields_become_a_context():
     assert argo(name="arn:aws:eks:eu:1:cluster/prod")[0].startswith("arn-aws-eks-eu-1-cluster-prod-")
 
 
+def test_argo_cds_keys_are_read_in_any_case_as_it_reads_them():
+    context = argo(BearerToken="abc", TLSClientConfig={"servername": "api"}, proxyURL="http://proxy.test")[1]
+    assert (context.user.token, context.cluster.tls_server_name) == ("abc", "api")
+    assert context.cluster.proxy_url == "http://proxy.test"
+    assert argo(True, awsAuthConfig={"roleArn": "role"})[1].user.exec.args == ("aws", "--role-arn", "role")
+    plugin = argo(True, execProviderConfig={**PLUGIN, "Env": {"PROFILE": "b"}})[1].user.exec
+    assert plugin.env[0].name == "PROFILE"
+    assert read("argocd", server="https://east.test", config="null")[1].server == "https://east.test"
+
+
 def test_with_allow_exec_argo_cds_plugins_are_used():
     plugin = argo(True, execProviderConfig={**PLUGIN, "args": ["x"], "env": {"A": "b"}})[1].user.exec
     assert (plugin.command, plugin.args, plugin.env[0].value) == ("login", ("x",), "b")

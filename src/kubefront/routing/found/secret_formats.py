@@ -93,12 +93,26 @@ class _ArgoConfig(_Fields):
     aws_auth_config: _Aws | None = None
 
 
+_ARGO_CD_KEYS = {
+    key.lower(): key for fields in (_ArgoConfig, _Tls, _Exec, _Aws) for key in fields.__struct_encode_fields__
+}
+
+
+def _respelt(value: object) -> object:
+    """Argo CD ignores the case of a key, so `roleArn` works there. The keys under `env` are data."""
+    if not isinstance(value, dict):
+        return value
+    known = {_ARGO_CD_KEYS.get(key.lower(), key): inner for key, inner in value.items()}
+    return {key: inner if key == "env" else _respelt(inner) for key, inner in known.items()}
+
+
 def _from_argo_cd(secret: Secret) -> tuple[str, str]:
     server = secret.text("server").strip().rstrip("/")
     if not server:
         raise ConfigError(f"{secret.origin}: has no key server")
     try:
-        config = msgspec.json.decode(secret.text("config").strip() or "{}", type=_ArgoConfig)
+        written = msgspec.json.decode(secret.text("config").strip() or "null")
+        config = msgspec.convert(_respelt(written), _ArgoConfig | None) or _ArgoConfig()
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{secret.origin}, key config: {error}") from None
     tls = config.tls_client_config or _Tls()
