@@ -62,7 +62,7 @@ def main():
         "--only", default="", metavar="WORD", help="only an area's parts with this in the name"
     )
     parser.add_argument(
-        "--limit", type=int, default=300, metavar="SECONDS", help="for each area (default: %(default)s)"
+        "--limit", type=int, default=900, metavar="SECONDS", help="for each area (default: %(default)s)"
     )
     parser.add_argument("--json", type=Path, default=Path("dist/bench.json"), help="default: %(default)s")
     options = parser.parse_args()
