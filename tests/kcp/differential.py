@@ -319,6 +319,20 @@ def test_allow_before_real_shards(plane, kcp, tree, admin, mount, run_gateway, t
         eventually(lambda at=spelling: client.get(f"/clusters/{at}{ITSELF}").status_code == 403)
 
 
+@pytest.mark.parametrize("path", ["/clusters/", "/"])
+def test_a_mount_into_an_api_path_passes_no_rule(plane, kcp, both, tree, mount, run_gateway, tmp_path, path):
+    entries = yaml.safe_load(kcp.section["mappingFile"].read_text())
+    (tmp_path / "mappings.yaml").write_text(yaml.safe_dump([entries[0] | {"path": path}]))
+    mount(f"{kcp.edge.url}/clusters/{tree.org}/api/v1")
+    secrets = f"/clusters/{tree.team}:mounted/secrets"
+    assert both.agree(secrets, 200)["kind"] == "SecretList"
+    deny = [{"match": {"resources": ["secrets"]}, "reason": "no secrets"}]
+    gateway = run_gateway(kcp=kcp.section | {"mappingFile": tmp_path / "mappings.yaml"}, deny=deny)
+    answer = gateway.client(*ADMIN).get(secrets)
+    assert answer.status_code == 403
+    assert ("inside an API path" if path == "/" else "no secrets") in answer.text
+
+
 def test_a_watch_lasts_three_minutes(admin, tree, watches):
     opened, streams = watches
     time.sleep(max(0, opened + WATCH_SECONDS - time.monotonic()))

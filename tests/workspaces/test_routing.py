@@ -147,6 +147,7 @@ def test_a_mount_is_matched_against_the_mappings(plane, kcp, run_gateway, upstre
         ({"spec": {"cluster": "../x"}}, "spec.cluster"),
         ({"spec": "text"}, "spec"),
         ({"spec": {"mount": {}, "URL": "ftp://a"}}, "not an http or https URL"),
+        ({"spec": {"mount": {}, "URL": "https://127.0.0.1:1/clusters/b?watch=1"}}, "has a query"),
         ({"spec": {"cluster": "root"}, "annotations": {"kcp.io/cluster": ""}}, "kcp.io/cluster"),
     ],
 )

@@ -117,8 +117,8 @@ class Pattern:
         return None
 
     def api_at(self, segments: list[str]) -> int:
-        """Where the API path begins in a virtual workspace's path that names no workspace, or 0."""
-        if segments[0] == "services":
+        """Where the API path begins in a path that names no workspace, or 0."""
+        if segments[0] == "services" or (self.length > 0 and segments[0] not in ("api", "apis", "openapi")):
             for at in range(1, len(segments) - 1):
                 if segments[at] in ("api", "apis"):
                     return at

@@ -104,6 +104,8 @@ def read_workspace(item: Item) -> WorkspaceTarget | None:
             raise ValueError("spec.cluster is not the name of a logical cluster")
         return WorkspaceTarget(spec.cluster, None, unavailable)
     if spec.mount is not None and spec.url:
+        if "?" in spec.url:  # a shard that follows the mount would add it to each request, unjudged
+            raise ValueError("spec.URL has a query")
         return WorkspaceTarget("", Origin.parse(spec.url), unavailable)
     return None
 

@@ -7,6 +7,15 @@ import string
 
 import msgspec
 
+# Where an API path may begin. Before `/clusters/`, `api` is a name, such as an APIExport's.
+API_ROOT = re.compile(r"/apis?(?=/|\Z)(?!/clusters/)")
+# A path within a workspace that could name another, or that has a resource's path further in.
+# In an API path, `clusters` and `api` are only names.
+SECOND_PREFIX = re.compile(
+    r"/services/|(?!/api/v1/|/apis/(?!clusters/)[^/]+/[^/]+/).*/(?:clusters/|(?:api|apis/[^/]+)/[^/]+/.)",
+    re.DOTALL,
+)
+
 _SLASH = re.compile("/|%2[Ff]")
 _BASE36 = string.digits + string.ascii_lowercase
 

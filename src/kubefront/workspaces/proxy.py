@@ -2,7 +2,6 @@
 
 import asyncio
 import html
-import re
 from collections.abc import Awaitable
 from typing import Any, cast
 
@@ -21,13 +20,11 @@ from kubefront.workspaces.backend import Backend
 from kubefront.workspaces.check import check_all
 from kubefront.workspaces.index import Index, Unresolved
 from kubefront.workspaces.mappings import SHARDS, load_mappings
-from kubefront.workspaces.paths import service_account_cluster
+from kubefront.workspaces.paths import SECOND_PREFIX, service_account_cluster
 from kubefront.workspaces.router import WILDCARD, Route, Router
 from kubefront.workspaces.shards import IndexController
 
 _PREFIXES = ("/clusters/", "/services/")
-# A path within a workspace that could name another. In an API path, `clusters` is a resource.
-_SECOND_PREFIX = re.compile(r"/services/|(?!/api/v1/|/apis/[^/]+/[^/]+/).*/clusters/", re.DOTALL)
 
 
 class Kcp:
@@ -54,7 +51,7 @@ class Kcp:
         self._identity_headers = tuple(name for name in trusted if not name.startswith("x-remote-"))
         self._index = Index()
         self._indexed = guarded or any(mapping.path == SHARDS for mapping in mappings)
-        self._router = Router(self._backends, self._index if self._indexed else None)
+        self._router = Router(self._backends, self._index if self._indexed else None, guarded)
         self._controller = IndexController(config, self._index, http, metrics)
         self.ready = self._controller.ready if self._indexed else asyncio.Event()
         self._unresolved = metrics.counter(
@@ -80,14 +77,14 @@ class Kcp:
         return await check_all(self._http, self._backends, self._controller if self._indexed else None)
 
     def decide(self, request: Request) -> Route:
-        """Raises Unresolved, or a 404 StatusError if no mapping matches."""
+        """Raises Unresolved, or a StatusError if no mapping matches or a mount is refused."""
         path, raw_path = request.path, request.raw_path
         if not path.startswith(_PREFIXES) and (cluster := _service_account_cluster(request)):
             if not is_path(cluster):
                 raise Unresolved("malformed")
             path, raw_path = f"/clusters/{cluster}{path}", f"/clusters/{cluster}{raw_path}"
         route = self._router.route(path, raw_path)
-        if self._guarded and route.workspace and _SECOND_PREFIX.match(percent_decode(route.raw_path)):
+        if self._guarded and route.workspace and SECOND_PREFIX.match(percent_decode(route.raw_path)):
             raise Unresolved("malformed")  # a shard takes the first prefix off, and may act on the second
         return route
 

@@ -9,7 +9,8 @@ from kubefront.kube.status import StatusError
 from kubefront.wire.origin import Origin
 from kubefront.workspaces.backend import Backend
 from kubefront.workspaces.index import Index, Location, Unresolved
-from kubefront.workspaces.paths import after_segments
+from kubefront.workspaces.mounts import check_mount
+from kubefront.workspaces.paths import API_ROOT, after_segments
 
 WILDCARD = "*"
 
@@ -27,14 +28,18 @@ class Route(msgspec.Struct, frozen=True, gc=False):
 
 
 class Router:
-    """Without an `index`, a workspace is known only as the client spelt it."""
+    """Without an `index`, a workspace is known only as the client spelt it.
 
-    def __init__(self, backends: Sequence[Backend], index: Index | None) -> None:
+    With `guarded`, a path that a policy could read in two ways is refused.
+    """
+
+    def __init__(self, backends: Sequence[Backend], index: Index | None, guarded: bool) -> None:
         self._backends = sorted(backends, key=lambda backend: backend.pattern.rank)
         self._index = index
+        self._guarded = guarded
 
     def route(self, path: str, raw_path: str) -> Route:
-        """Raises Unresolved, or a 404 StatusError if no mapping matches."""
+        """Raises Unresolved, or a StatusError if no mapping matches or a mount is refused."""
         segments = path[1:].split("/")
         backend = self._backend_for(segments)
         origin, at = backend.origin, backend.pattern.workspace_at(segments)
@@ -53,12 +58,16 @@ class Router:
                 backend, location.origin, f"/clusters/{location.name}", location, location.name, rest
             )
         prefix, rest = _split(segments, raw_path, at + 1)
+        if self._guarded and API_ROOT.search(prefix):
+            raise Unresolved("malformed", rest)  # to the backend, this `clusters` may be part of an API path
         if segments[at] == WILDCARD or self._index is None:
             return Route(backend, origin, prefix, None, segments[at], rest)
         location = self._resolve(segments[at], rest)
+        if location.shard:
+            return Route(backend, origin, prefix, location, location.name, rest)
         # The backend follows a mount itself, to wherever its own mappings lead.
-        mounted = "" if location.shard else _named_in(location.origin)
-        return Route(backend, origin, prefix, location, location.name, rest, mounted)
+        self._check_mount(location.origin.prefix, rest)
+        return Route(backend, origin, prefix, location, location.name, rest, _named_in(location.origin))
 
     def _through_mount(self, mount: Location, rest: str) -> Route:
         """The path of a mount's URL is matched against the mappings. Only the shards' one uses its host."""
@@ -71,10 +80,16 @@ class Router:
             raise StatusError(502, "this mount's URL is not https")
         origin = backend.origin or url._replace(url=url.url.removesuffix(url.prefix), prefix="")
         at = backend.pattern.workspace_at(segments)
-        if at is None or at > percent_decode(url.prefix).count("/"):
-            return Route(backend, origin, url.prefix, mount, mount.name, rest)
-        prefix, rest = _split(segments, raw_path, at + 1)
-        return Route(backend, origin, prefix, mount, mount.name, rest, segments[at])
+        prefix, mounted = url.prefix, ""
+        before_api = API_ROOT.split(percent_decode(prefix), maxsplit=1)[0]
+        if at is not None and at <= before_api.count("/"):
+            (prefix, rest), mounted = _split(segments, raw_path, at + 1), segments[at]
+        self._check_mount(prefix, rest)
+        return Route(backend, origin, prefix, mount, mount.name, rest, mounted)
+
+    def _check_mount(self, prefix: str, rest: str) -> None:
+        assert self._index is not None
+        check_mount(prefix, rest, self._index, self._guarded)
 
     def _backend_for(
         self, segments: list[str], refusal: str = "no mapping has this path; a workspace is at /clusters/PATH"
