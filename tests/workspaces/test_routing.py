@@ -280,7 +280,10 @@ def test_filters_limits_audit_and_metrics_know_the_workspace(plane, kcp, team, r
     assert gateway.metric("kubefront_kcp_unresolved_total", reason="unknown") == 1
     assert gateway.metric("kubefront_kcp_logical_clusters", shard="edge") >= 1
     shards = {shard["name"]: shard for shard in gateway.admin_get("/status.json").json()["kcp"]["shards"]}
-    assert "root" in shards["root"]["paths"] and "root" not in shards["edge"]["paths"]
+    # Only the first 12 are named, and which those are depends on what other tests have left.
+    for shard in shards.values():
+        assert len(shard["paths"]) == min(12, shard["clusters"]) > 0
+    assert not {"root", *shards["root"]["paths"]} & set(shards["edge"]["paths"])
     metrics = gateway.admin_get("/metrics").text
     assert not [name for name in (*team.values(), "nowhere") if name in metrics]
 
