@@ -46,7 +46,9 @@ REFUSALS = {
         _refused(ours, "Invalid char in url") and not request.target.isascii() and not request.http2
     ),
     "upgrade with a body": lambda request, ours: (
-        _refused(ours, "no body") and bool(request.body) and bool(re.search("/(exec|proxy)", request.target))
+        _refused(ours, "no body")
+        and bool(request.body)
+        and bool({"exec", "proxy"} & set(unquote(_path(request)).split("/")))
     ),
     "method that the parser does not know": lambda request, ours: (
         _refused(ours, "method") and request.method in ("get", "FETCH") and not request.http2
