@@ -212,6 +212,17 @@ def test_variables():
     assert variables["state"] == "{{ wanted }}"
 
 
+@pytest.mark.parametrize(
+    ("written", "rendered"),
+    [("2.0", "2"), ("1e3", "1000"), ("2.5", "2.5"), ("1e21", "1e+21"), ("'2.0'", "2.0"), ("true", "True")],
+)
+def test_a_number_in_vars_renders_as_under_the_sdk(read, written, rendered):
+    finalizer = f"{{name: a/b, vars: {{last: [{{tag: {written}}}]}}}}"
+    [watch] = read(f"{ENTRY}, vars: {{tag: {written}}}, finalizer: {finalizer}}}")
+    variables = extra_variables(watch, {"metadata": {"name": "a"}}, finalizing=True)[0]
+    assert str(variables["tag"]) == str(variables["last"][0]["tag"]) == rendered
+
+
 @pytest.mark.parametrize(("mark_unsafe", "passed"), [(False, {"ansible_greeting"}), (True, set())])
 def test_a_spec_does_not_choose_what_ansible_executes(mark_unsafe, passed):
     keys = ["PythonInterpreter", "ShellExecutable", "Connection", "BecomeExe", "PlaybookPython", "Greeting"]

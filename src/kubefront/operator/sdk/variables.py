@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from kubefront.operator.sdk.watches_file import AnsibleWatch
@@ -64,7 +65,18 @@ def extra_variables(
     if watch.mark_unsafe:
         variables = _rebuild(variables, texts=lambda text: {"__ansible_unsafe": text})
     on_deletion = watch.finalizer.vars if finalizing and watch.finalizer else {}
-    return {**variables, **watch.vars, **on_deletion}, withheld
+    return {**variables, **_as_go_numbers({**watch.vars, **on_deletion})}, withheld
+
+
+def _as_go_numbers(value: Any) -> Any:
+    """Go writes a whole number below 1e21 with no fraction, so under the SDK `tag: 2.0` renders as `2`."""
+    if isinstance(value, dict):
+        return {key: _as_go_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_go_numbers(item) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e21:
+        return int(Decimal(repr(value)))
+    return value
 
 
 def _rebuild(value: Any, keys: Callable[[str], str] = str, texts: Callable[[str], object] = str) -> Any:
