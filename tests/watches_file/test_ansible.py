@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from kubefront.operator.call import call_of
 from kubefront.operator.sdk import ansible
 from kubefront.operator.sdk.ansible_metrics import AnsibleMetrics
-from tests.operator.support import NAME_ANNOTATION, Sites, config_maps, ok, owner_uids, settled
+from tests.operator.support import MERGE, NAME_ANNOTATION, Sites, config_maps, ok, owner_uids, settled
 from tests.support import eventually, unique
 from tests.support.plane import rule
 from tests.watches_file.support import conditions, in_project, operate, reaches, remove, write
@@ -47,6 +47,9 @@ FILES = {
         - {ansible.builtin.fail: {msg: ignored}, ignore_errors: true}
         - {requeue_after: {time: "{{ later }}"}, when: later is defined}
         - {ansible.builtin.fail: {msg: "{{ complaint }}"}, when: complaint is defined}
+        - ansible.builtin.shell: |
+            kubectl create -n {{ ansible_operator_meta.namespace }} quota {{ quota }} || true
+          when: quota is defined
         """,
     # Stands in for the module of operator_sdk.util, which is only on Galaxy. It gives the same result.
     "roles/trial/action_plugins/requeue_after.py": """
@@ -78,7 +81,7 @@ def project(plane, tmp_path_factory):
     # What the SDK needs: it updates and never patches an owner, and lists nothing in another namespace.
     rules = [
         rule("get list watch update", "sites sites/status trials trials/status", group),
-        rule("get list watch create patch", "configmaps serviceaccounts"),
+        rule("get list watch create patch", "configmaps serviceaccounts resourcequotas"),
     ]
     plane.grant(rules, user=user, namespace=namespace)
     plane.grant([rule("create", "configmaps")], user=user, namespace=elsewhere)
@@ -176,6 +179,30 @@ def test_requeue_after_leaves_the_owner_running(admin, project, caplog):
     trials.create("waiting", kind="Trial", spec={"later": "1h", "complaint": "too late to count"})
     eventually(lambda: "waiting will be tried again in 3600 s" in caplog.text, timeout=180)
     assert summary(trials.get("waiting")) == [("Running", "True", "Running", "Running reconciliation")]
+
+
+@pytest.mark.slow
+def test_a_dependents_status_starts_a_run_when_a_field_comes_or_goes(admin, project):
+    _, _, trials, _, _ = project
+
+    def last_run():
+        return conditions(trials.get("waits"))["Running"].get("ansibleResult", {}).get("completion")
+
+    def report(used):
+        path = f"/api/v1/namespaces/{trials.namespace}/resourcequotas/awaited/status"
+        ok(admin.patch(path, json={"status": {"used": used}}, headers=MERGE))
+
+    trials.create("waits", kind="Trial", spec={"quota": "awaited"})
+    reaches(trials, "waits", "Successful")
+    first = last_run()
+    report({"pods": "1"})
+    eventually(lambda: last_run() not in (None, first), timeout=180)
+    second = last_run()
+    report({"pods": "2"})
+    assert settled(last_run) == second
+    report(None)
+    eventually(lambda: last_run() not in (None, second), timeout=180)
+    remove(admin, trials, "waits")
 
 
 def test_ansibles_events_count_as_progress(admin, project, monkeypatch):

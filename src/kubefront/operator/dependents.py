@@ -167,8 +167,10 @@ class Dependents:
     def _trigger_unless_own(self, owner: OwnerKey, change: Change) -> None:
         old, new = change.old, change.new
         if old and new and (old.uid, old.deleting, old.content) == (new.uid, new.deleting, new.content):
-            counts = old.status != new.status and self._kinds[owner.type].options.on_status_change
-            if not counts:
+            options = self._kinds[owner.type].options
+            status_counts = options.on_status_change and old.status != new.status
+            managers_count = options.on_managed_fields and old.managers != new.managers
+            if not (status_counts or managers_count):
                 return
         is_itself = owner == (change.watch.type, change.namespace, change.name)
         if change.watch.listing:

@@ -75,6 +75,8 @@ class KindOptions:
     """Write to an owner with `update`, for an operator that has no right to `patch`."""
     on_creation: bool = True
     """Whether a new dependent starts a call."""
+    on_managed_fields: bool = False
+    """Whether a dependent's `managedFields` start a call. They change when a status field comes or goes."""
     cache_ignored: bool = True
     """Whether reads of the kinds in `ignore` may come from the cache."""
     watch_all_of_cluster_owner: bool = False

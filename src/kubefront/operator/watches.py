@@ -26,6 +26,21 @@ START_SECONDS = 30
 IDLE_SECONDS = 600
 MAX_WAITING_OWNERS = 100_000
 
+
+class _Manager(msgspec.Struct, rename="camel"):
+    """An entry of `managedFields` without its time, which moves with every write."""
+
+    manager: str = ""
+    operation: str = ""
+    subresource: str = ""
+    fields_v1: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Managed(msgspec.Struct, rename="camel"):
+    managed_fields: list[_Manager] | None = None
+
+
+_decode_managed = msgspec.json.Decoder(_Managed).decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
@@ -39,6 +54,7 @@ class Summary(NamedTuple):
     orphaning: bool  # it is being deleted with `--cascade=orphan`
     content: bytes  # a digest of all but the status and what the server maintains
     status: bytes  # a digest
+    managers: bytes  # a digest of who has set which fields, for a dependent only
     referenced: tuple[OwnerKey, ...]
     annotated: OwnerKey | None
     raw: bytes  # the whole object, for an owner only
@@ -133,6 +149,7 @@ class Watch(Mirror[Summary]):
             orphaning=meta.deleting and "orphan" in meta.finalizers,
             content=_digest((content, metadata)),
             status=_digest(members.get("status")),
+            managers=_digest_managers(members["metadata"]) if referenced or annotated else b"",
             referenced=referenced,
             annotated=annotated,
             raw=raw if is_owner else b"",
@@ -141,6 +158,15 @@ class Watch(Mirror[Summary]):
 
 def _digest(value: Any) -> bytes:
     return hashlib.blake2b(msgspec.json.encode(value, order="deterministic"), digest_size=16).digest()
+
+
+def _digest_managers(metadata: msgspec.Raw) -> bytes:
+    try:
+        entries = _decode_managed(metadata).managed_fields or []
+    except msgspec.ValidationError:  # an extension server may store anything there
+        return b""
+    # The API server orders the entries by their times.
+    return _digest(sorted(map(msgspec.json.encode, entries)))
 
 
 class Watches:

@@ -124,6 +124,8 @@ def _play(watch: AnsibleWatch, reconciler: AnsibleReconciler, settings: Settings
             # A role may delete or edit a dependent, and leave the rest to the run that this starts.
             on_own_writes=True,
             on_creation=False,
+            # So a role runs when its Deployment gains `readyReplicas`, and can report that it is ready.
+            on_managed_fields=True,
             owner_changed=owner_changed,
             inject="creates" if settings.inject_owner else "none",
             kubeconfig_namespace=False,
