@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kubefront.cache.freshness import prover
+from kubefront.cache.storage import recent_versions
 from kubefront.informer import informer
 from tests.cache.helpers import (
     ANY,
@@ -165,7 +166,9 @@ def compare_get(world, client, accept):
 
 @pytest.mark.slow(but="configmaps")
 @pytest.mark.parametrize(("resource", "seed"), [("pods", 1), ("configmaps", 3), ("widgets", 4)])
-def test_answers_and_events_equal_the_api_servers(plane, run_gateway, cleanup, resource, seed):
+def test_answers_and_events_equal_the_api_servers(plane, run_gateway, cleanup, monkeypatch, resource, seed):
+    # A busy machine takes more than a minute, after which a list at the first mark would be forwarded.
+    monkeypatch.setattr(recent_versions, "RECENT_SECONDS", 600)
     world = World(plane, resource, seed)
     gateway = run_gateway({"cache": EVERYTHING})
     client = gateway.client()
