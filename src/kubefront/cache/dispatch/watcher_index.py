@@ -63,7 +63,7 @@ class WatcherIndex:
         for entry in filter(None, (change.old, change.new)):
             for scope in self._scopes_of(entry):
                 if by_label := self._scopes.get(scope):
-                    for label in (_NO_LABEL, *(by_label.keys() & entry.labels.keys())):
+                    for label in (_NO_LABEL, *(entry.labels.keys() & by_label.keys())):
                         if by_value := by_label.get(label):
                             found.update(by_value.get(_ANY_VALUE, ()))
                             found.update(by_value.get(entry.labels.get(label, ""), ()))

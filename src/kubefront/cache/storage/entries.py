@@ -1,9 +1,10 @@
 """Builds a store's entries from an informer's objects, and estimates the memory that they hold."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from sys import getsizeof
 from typing import Any, TypeVar
 
+from kubefront.cache.storage.packed_labels import PackedLabels
 from kubefront.cache.storage.store import MAX_INDEXED_LABELS
 from kubefront.informer.mirror import Item
 from kubefront.kube.lists.fields import FieldReader
@@ -30,12 +31,12 @@ class EntryMaker:
         self.shared_bytes = 0
 
     def make(self, item: Item, data: bytes) -> Entry:
-        share, labels = self._share, item.meta.labels
-        if len(labels) > MAX_INDEXED_LABELS:
-            self._added = sum(map(str.__sizeof__, (*labels, *labels.values())))
-        else:
-            self._added = 0
-            labels = {share(name): share(value) for name, value in labels.items()}
+        share, self._added = self._share, 0
+        labels: Mapping[str, str] = (
+            PackedLabels(item.meta.labels)
+            if len(item.meta.labels) > MAX_INDEXED_LABELS
+            else {share(name): share(value) for name, value in item.meta.labels.items()}
+        )
         fields = tuple(map(share, self._fields.read(item.raw)))
         if sum(map(len, fields)) <= _MAX_SHARED_BYTES:
             fields = share(fields)
