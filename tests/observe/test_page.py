@@ -248,10 +248,11 @@ def test_each_figure_agrees_with_the_metrics_and_fades_when_over(
     eventually(lambda: int(rows_of(browser, "cluster main")[0]["Objects"]) == metric("cache_objects"))
     assert int(others["Reads"]) == metric("cache_misses_total", resource="other")
     assert int(held["Reads"]) + int(others["Reads"]) == reads
-    points = gateway.admin_get("/status.json").json
-    eventually(
-        lambda: sum(point["rate"] for point in points()["activity"]["points"]) * activity.STEP == total
-    )
+
+    def points():
+        return gateway.admin_get("/status.json").json()["activity"]["points"]
+
+    eventually(lambda: sum(point["rate"] for point in points()) * activity.STEP == total)
     serving = next(row for row in rows_of(browser, "certificates") if row["Use"] == "serving")
     expires = metric("certificate_expiry_timestamp_seconds", use="serving")
     assert serving["Expires"] == f"{datetime.datetime.fromtimestamp(expires, datetime.UTC):%F %T} UTC"
