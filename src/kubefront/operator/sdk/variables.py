@@ -63,25 +63,29 @@ def extra_variables(
         f"{whole}_spec": spec,
     }
     if watch.mark_unsafe:
-        variables = _rebuild(variables, texts=lambda text: {"__ansible_unsafe": text})
+        variables = _rebuild(variables, scalars=_marked_unsafe)
     on_deletion = watch.finalizer.vars if finalizing and watch.finalizer else {}
-    return {**variables, **_as_go_numbers({**watch.vars, **on_deletion})}, withheld
+    return {**variables, **_rebuild({**watch.vars, **on_deletion}, scalars=_as_go_number)}, withheld
 
 
-def _as_go_numbers(value: Any) -> Any:
+def _marked_unsafe(value: Any) -> Any:
+    return {"__ansible_unsafe": value} if isinstance(value, str) else value
+
+
+def _as_go_number(value: Any) -> Any:
     """Go writes a whole number below 1e21 with no fraction, so under the SDK `tag: 2.0` renders as `2`."""
-    if isinstance(value, dict):
-        return {key: _as_go_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_go_numbers(item) for item in value]
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e21:
         return int(Decimal(repr(value)))
     return value
 
 
-def _rebuild(value: Any, keys: Callable[[str], str] = str, texts: Callable[[str], object] = str) -> Any:
+def _same(value: Any) -> Any:
+    return value
+
+
+def _rebuild(value: Any, keys: Callable[[Any], Any] = _same, scalars: Callable[[Any], Any] = _same) -> Any:
     if isinstance(value, dict):
-        return {keys(key): _rebuild(item, keys, texts) for key, item in value.items()}
+        return {keys(key): _rebuild(item, keys, scalars) for key, item in value.items()}
     if isinstance(value, list):
-        return [_rebuild(item, keys, texts) for item in value]
-    return texts(value) if isinstance(value, str) else value
+        return [_rebuild(item, keys, scalars) for item in value]
+    return scalars(value)
