@@ -66,7 +66,5 @@ def test_a_deployment_is_rolled_out_and_collected(
     informers = [read for read in reads if "resourceVersion" in read[1] or "sendInitialEvents" in read[1]]
     assert {"pods", "replicasets", "deployments", "nodes"} < {resource for resource, _, _ in informers}
     assert len(informers) > 50
-    # A read waits only so long for a new informer or a proof, and on a busy machine one may be late.
-    forwarded = [read for read in informers if read[2] != "HIT"]
-    assert len(forwarded) <= 2, forwarded
+    assert [read for read in informers if read[2] != "HIT"] == []
     assert {"watch" in query for _, query, _ in informers} == ({True} if streaming else {True, False})
